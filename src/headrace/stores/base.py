@@ -1,0 +1,182 @@
+"""What loads need from a place that keeps files."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from headrace.connections.address import Address
+from headrace.connections.redaction import explain
+from headrace.errors import HeadraceError, TransientError
+from headrace.stores.paths import ANY_DEPTH, clean, glob_parts, has_wildcard, join, name_matches
+
+MAX_FOLDER_DEPTH = 32
+
+
+class MissingFileError(HeadraceError):
+    """A file that was asked for by name is not there."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A file or folder. Paths use ``/``, start at the connection's root and never leave it."""
+
+    path: str
+    size: int
+    modified: datetime | None
+    """In UTC."""
+    version: str | None
+    """Differs whenever the content does, as far as the store can tell. None if it cannot."""
+    is_folder: bool = False
+
+    @classmethod
+    def folder(cls, path: str) -> Self:
+        return cls(path, 0, None, None, is_folder=True)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+class Store(ABC):
+    """Failures are raised as HeadraceError, or as TransientError where a retry may help.
+
+    A store connects when first used, and serves one thread at a time. A subclass fills in the
+    methods with a leading underscore, which get clean paths and raise FileNotFoundError.
+    """
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+
+    def check(self) -> None:
+        """Raise unless the place can be reached and signed in to."""
+        self.children("")
+
+    def find(self, pattern: str) -> list[Entry]:
+        """The files that match a glob just now, in order of path."""
+        found = {entry.path: entry for entry in self._walk("", glob_parts(pattern))}
+        return [found[path] for path in sorted(found)]
+
+    def children(self, folder: str) -> list[Entry]:
+        """The files and folders directly in a folder; none if it is missing."""
+        with self._doing("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(self._list(clean(folder)), key=lambda entry: entry.path)
+        return []
+
+    def stat(self, path: str) -> Entry | None:
+        with self._doing("look at", path), suppress(FileNotFoundError, NotADirectoryError):
+            return self._stat(clean(path))
+        return None
+
+    @contextmanager
+    def local_copy(self, path: str) -> Iterator[Path]:
+        """The file on this machine's disk: itself, or a download that ends with the block."""
+        with TemporaryDirectory(prefix="headrace-") as folder:
+            local = Path(folder, local_name(path))
+            with self._doing("read", path):
+                self._download(clean(path), local)
+            yield local
+
+    def publish(self, local: Path, path: str) -> None:
+        """Copy a file in, so that it appears whole or not at all. Replaces what is there."""
+        with self._doing("write", path):
+            self._upload(local, clean(path))
+
+    def delete(self, path: str) -> None:
+        """Remove a file, if it is still there."""
+        with self._doing("delete", path), suppress(FileNotFoundError):
+            self._delete(clean(path))
+
+    def delete_drafts(self, path: str) -> None:
+        """Remove what a killed `publish` of this path left behind."""
+        folder, _, name = clean(path).rpartition("/")
+        for entry in self.children(folder):
+            if re.fullmatch(rf"\.{re.escape(name)}\.[0-9a-f]{{8}}\.part", entry.name):
+                self.delete(entry.path)
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _list(self, folder: str) -> list[Entry]: ...
+
+    @abstractmethod
+    def _stat(self, path: str) -> Entry: ...
+
+    @abstractmethod
+    def _download(self, path: str, local: Path) -> None: ...
+
+    @abstractmethod
+    def _upload(self, local: Path, path: str) -> None: ...
+
+    @abstractmethod
+    def _delete(self, path: str) -> None: ...
+
+    def _may_pass(self, error: Exception) -> bool:
+        """Whether trying again could help."""
+        return isinstance(error, ConnectionError | TimeoutError | EOFError)
+
+    @contextmanager
+    def _doing(self, verb: str, path: str) -> Iterator[None]:
+        try:
+            yield
+        except HeadraceError:
+            raise
+        except Exception as error:
+            where = f"Connection '{self.address.name}': cannot {verb} '{path or '/'}'"
+            if isinstance(error, FileNotFoundError):
+                raise MissingFileError(f"{where}: it does not exist.") from None
+            kind = TransientError if self._may_pass(error) else HeadraceError
+            raise kind(f"{where}: {explain(error).splitlines()[0]}") from None
+
+    @contextmanager
+    def _draft_of(self, path: str) -> Iterator[str]:
+        """A hidden name beside `path`, to write under before renaming."""
+        folder, _, name = path.rpartition("/")
+        draft = join(folder, f".{name}.{token_hex(4)}.part")
+        try:
+            yield draft
+        except Exception:
+            with suppress(Exception):
+                self._delete(draft)
+            raise
+
+    def _walk(self, folder: str, parts: list[str]) -> Iterator[Entry]:
+        """Lists only the folders that the glob can reach."""
+        part, rest = parts[0], parts[1:]
+        if folder.count("/") >= MAX_FOLDER_DEPTH:
+            raise HeadraceError(
+                f"Connection '{self.address.name}': '{folder}' is more than {MAX_FOLDER_DEPTH} "
+                "folders deep. Look for a link that leads back to its own folder."
+            )
+        if part == ANY_DEPTH:
+            yield from self._walk(folder, rest)
+            rest = parts
+        if has_wildcard(part):
+            entries = [entry for entry in self.children(folder) if name_matches(part, entry.name)]
+        elif rest:
+            entries = [Entry.folder(join(folder, part))]
+        else:
+            entries = list(filter(None, [self.stat(join(folder, part))]))
+        for entry in entries:
+            if entry.is_folder and rest:
+                yield from self._walk(entry.path, rest)
+            elif not entry.is_folder and not rest:
+                yield entry
+
+
+def local_name(path: str) -> str:
+    """A download's name: the file's own, as readers go by its ending, in signs Windows allows."""
+    return re.sub(r'[\\:*?"<>|]', "_", path.rpartition("/")[2])[-100:].lstrip(".") or "download"

@@ -1,0 +1,80 @@
+"""A folder on this machine, or a share that it has mounted."""
+
+import os
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from headrace.connections.address import Address
+from headrace.errors import HeadraceError
+from headrace.stores.base import Entry, Store
+from headrace.stores.paths import clean, join
+
+
+class LocalStore(Store):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._root = Path(address.path).resolve()
+
+    @contextmanager
+    def local_copy(self, path: str) -> Iterator[Path]:
+        with self._doing("read", path):
+            file = self._inside(clean(path))
+            file.open("rb").close()
+        yield file
+
+    def close(self) -> None:
+        """Nothing stays open."""
+
+    def _list(self, folder: str) -> list[Entry]:
+        entries = []
+        with os.scandir(self._root / folder) as items:
+            for item in items:
+                with suppress(FileNotFoundError):  # gone since the listing, or a dead link
+                    entries.append(_entry(join(folder, item.name), item.stat()))
+        return entries
+
+    def _stat(self, path: str) -> Entry:
+        return _entry(path, (self._root / path).stat())
+
+    def _download(self, path: str, local: Path) -> None:
+        shutil.copyfile(self._inside(path), local)
+
+    def _upload(self, local: Path, path: str) -> None:
+        file = self._inside(path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with self._draft_of(path) as draft:
+            written = shutil.copyfile(local, self._root / draft)
+            with written.open("r+b") as handle:
+                os.fsync(handle.fileno())
+            written.replace(file)
+
+    def _delete(self, path: str) -> None:
+        self._inside(path).unlink()
+
+    def _may_pass(self, error: Exception) -> bool:
+        sharing_violation = 32  # Windows: another program has the file open
+        return super()._may_pass(error) or getattr(error, "winerror", 0) == sharing_violation
+
+    def _inside(self, path: str) -> Path:
+        """Whoever may drop a link into the folder must not gain the rest of the disk by it."""
+        file = self._root / path
+        if not Path(os.path.realpath(file)).is_relative_to(self._root):
+            raise HeadraceError(
+                f"Connection '{self.address.name}': '{path}' follows a link out of the "
+                "connection's folder. Add a connection for the folder that the link points to."
+            )
+        return file
+
+
+def _entry(path: str, status: os.stat_result) -> Entry:
+    if stat.S_ISDIR(status.st_mode):
+        return Entry.folder(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise FileNotFoundError(path)  # reading a pipe or a device might never end
+    # A copy can keep its modified time, but no program can set the time of the last change.
+    version = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return Entry(path, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC), version)
