@@ -21,7 +21,10 @@ _TOKEN = re.compile(
 )
 _BEFORE_TABLE = {"join", "into", "update", "table", "view", "truncate", "merge", "exists"}
 _BEFORE_NAME = _BEFORE_TABLE | {"exec", "execute", "call", "procedure", "schema", "column", "as"}
-_CLAUSES = {"select", "from", "where", "by", "having", "set", "values", "limit", "offset"}
+_CLAUSES = {
+    *("select", "from", "on", "where", "by", "having", "limit", "set", "values"),
+    *("exec", "execute", "declare", "returning", ";"),
+}
 _BEFORE_CONDITION = {"", "where", "and", "or", "not", "on", "when", "having", "set", "(", ","}
 _COMPARISONS = {"=", "<", ">", "!", "like", "ilike", "in", "between", "is", "not"}
 _AGGREGATES = {"max", "min", "sum", "avg", "count"}
