@@ -3,9 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryDirectory
@@ -74,14 +75,9 @@ class Store(ABC):
             return self._stat(clean(path))
         return None
 
-    @contextmanager
-    def local_copy(self, path: str) -> Iterator[Path]:
+    @abstractmethod
+    def local_copy(self, path: str) -> AbstractContextManager[Path]:
         """The file on this machine's disk: itself, or a download that ends with the block."""
-        with TemporaryDirectory(prefix="headrace-") as folder:
-            local = Path(folder, local_name(path))
-            with self._doing("read", path):
-                self._download(clean(path), local)
-            yield local
 
     def publish(self, local: Path, path: str) -> None:
         """Copy a file in, so that it appears whole or not at all. Replaces what is there."""
@@ -95,9 +91,8 @@ class Store(ABC):
 
     def delete_drafts(self, path: str) -> None:
         """Remove what a killed `publish` of this path left behind."""
-        folder, _, name = clean(path).rpartition("/")
-        for entry in self.children(folder):
-            if re.fullmatch(rf"\.{re.escape(name)}\.[0-9a-f]{{8}}\.part", entry.name):
+        for entry in self.children(clean(path).rpartition("/")[0]):
+            if entry.path.startswith(_draft_stem(clean(path))):
                 self.delete(entry.path)
 
     @abstractmethod
@@ -114,9 +109,6 @@ class Store(ABC):
 
     @abstractmethod
     def _stat(self, path: str) -> Entry: ...
-
-    @abstractmethod
-    def _download(self, path: str, local: Path) -> None: ...
 
     @abstractmethod
     def _upload(self, local: Path, path: str) -> None: ...
@@ -144,8 +136,7 @@ class Store(ABC):
     @contextmanager
     def _draft_of(self, path: str) -> Iterator[str]:
         """A hidden name beside `path`, to write under before renaming."""
-        folder, _, name = path.rpartition("/")
-        draft = join(folder, f".{name}.{token_hex(4)}.part")
+        draft = f"{_draft_stem(path)}{token_hex(4)}.part"
         try:
             yield draft
         except Exception:
@@ -175,6 +166,24 @@ class Store(ABC):
                 yield from self._walk(entry.path, rest)
             elif not entry.is_folder and not rest:
                 yield entry
+
+
+class RemoteStore(Store):
+    @contextmanager
+    def local_copy(self, path: str) -> Iterator[Path]:
+        with TemporaryDirectory(prefix="headrace-") as folder:
+            local = Path(folder, local_name(clean(path)))
+            with self._doing("read", path):
+                self._download(clean(path), local)
+            yield local
+
+    @abstractmethod
+    def _download(self, path: str, local: Path) -> None: ...
+
+
+def _draft_stem(path: str) -> str:
+    folder, _, name = path.rpartition("/")
+    return join(folder, f".headrace-{sha256(name.encode()).hexdigest()[:12]}-")
 
 
 def local_name(path: str) -> str:

@@ -63,15 +63,12 @@ class HttpStore(Store):
                 pass
         size = int(response.headers.get("Content-Length", 0))
         modified = http_date(response.headers.get("Last-Modified", ""))
-        version = response.headers.get("ETag") or (modified and f"{size}-{modified.isoformat()}")
-        return Entry(path, size, modified, version)
+        by_time = f"{size}-{modified.isoformat()}" if modified else None
+        return Entry(path, size, modified, response.headers.get("ETag", by_time))
 
     def _download(self, path: str, folder: Path) -> Path:
         url = url_below(self._web, path)
-        with (
-            self._doing("read", path),
-            self._web.stream("GET", url, headers=_AS_STORED, check=False) as response,
-        ):
+        with self._web.stream("GET", url, headers=_AS_STORED, check=False) as response:
             if response.status_code in _GONE:
                 raise self._missing(path)
             self._web.check(response)

@@ -40,9 +40,6 @@ class LocalStore(Store):
     def _stat(self, path: str) -> Entry:
         return _entry(path, (self._root / path).stat())
 
-    def _download(self, path: str, local: Path) -> None:
-        shutil.copyfile(self._inside(path), local)
-
     def _upload(self, local: Path, path: str) -> None:
         file = self._inside(path)
         file.parent.mkdir(parents=True, exist_ok=True)

@@ -3,13 +3,13 @@
 import time
 from base64 import b64encode
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote_plus
 
-from headrace.config.urls import is_secret_option
 from headrace.connections.address import Address
-from headrace.connections.redaction import remember_secret
+from headrace.connections.azure import ENTRA_METHODS, access_token
+from headrace.connections.redaction import redact, remember_secret
 from headrace.errors import ConfigError, HeadraceError, suggest
 
 # Posts a form to a URL with some headers, and gives the JSON reply.
@@ -77,9 +77,25 @@ class ClientCredentials(SignIn):
         return True
 
 
+class EntraToken(SignIn):
+    def __init__(self, address: Address) -> None:
+        super().__init__()
+        settings = dict(address.auth_options)
+        if "scope" not in settings:
+            raise ConfigError(
+                f"Connection '{address.name}': auth lacks the scope to ask Entra ID for. "
+                "Add one, such as scope=api://APPLICATION/.default"
+            )
+        self._scope = settings.pop("scope")
+        self._identity = replace(address, auth_options=settings)
+
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {access_token(self._identity, self._scope).token}"}
+
+
 def sign_in(address: Address, post_form: PostForm, key_header: str) -> SignIn:
     signed = _by_method(address, post_form, key_header)
-    signed.query |= {name: text for name, text in address.options.items() if is_secret_option(name)}
+    signed.query |= {name: text for name, text in address.options.items() if redact(text) != text}
     return signed
 
 
@@ -106,9 +122,11 @@ def _by_method(address: Address, post_form: PostForm, key_header: str) -> SignIn
             return SignIn(dict(settings))
         case "oauth":
             return ClientCredentials(address, post_form)
+        case method if method in ENTRA_METHODS:
+            return EntraToken(address)
     raise ConfigError(
         f"Connection '{address.name}': '{address.auth}' is no way to sign in to a web address. "
-        + suggest(address.auth, _SPELLINGS)
+        + suggest(address.auth, [*_SPELLINGS, *ENTRA_METHODS])
     )
 
 

@@ -1,0 +1,155 @@
+"""SFTP servers, whose host key must be known before anything is sent to them."""
+
+import io
+import socket
+import stat
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import paramiko
+
+from headrace.connections.address import Address
+from headrace.errors import ConfigError, HeadraceError
+from headrace.stores.base import Entry
+from headrace.stores.paths import join
+from headrace.stores.sessions import TIMEOUT_SECONDS, SessionStore
+from headrace.stores.settings import read_settings
+
+_SETTINGS = ("host_key", "known_hosts", "password", "private_key", "key_file", "passphrase")
+_METHODS = {"password": "password", "key": "private_key"}
+_READS_AT_ONCE = 64
+
+
+class SftpStore(SessionStore[paramiko.SFTPClient]):
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._settings = read_settings(address, _SETTINGS, _METHODS)
+        self._ssh = paramiko.SSHClient()
+
+    def _connect(self) -> paramiko.SFTPClient:
+        address, setting = self.address, self._settings.get
+        password, key = setting("password", address.password or None), self._private_key()
+        self._ssh = paramiko.SSHClient()
+        self._ssh.set_missing_host_key_policy(_PinnedKey(address.name, setting("host_key")))
+        if not setting("host_key"):
+            known = setting("known_hosts")
+            self._ssh.load_system_host_keys(known and self._file(known))
+        try:
+            self._ssh.connect(
+                address.host,
+                address.port or 22,
+                address.user or None,
+                password,
+                key,
+                allow_agent=not (password or key),
+                look_for_keys=not (password or key),
+                timeout=TIMEOUT_SECONDS,
+            )
+            session = self._ssh.open_sftp()
+        except BaseException:
+            self._ssh.close()
+            raise
+        session.get_channel().settimeout(TIMEOUT_SECONDS)
+        return session
+
+    def _disconnect(self, session: paramiko.SFTPClient) -> None:
+        self._ssh.close()
+
+    def _private_key(self) -> paramiko.PKey | None:
+        text = self._settings.get("private_key")
+        if "key_file" in self._settings:
+            text = Path(self._file(self._settings["key_file"])).read_text()
+        if text is None:
+            return None
+        for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
+            with suppress(paramiko.SSHException, ValueError):
+                return kind.from_private_key(io.StringIO(text), self._settings.get("passphrase"))
+        raise ConfigError(
+            f"Connection '{self.address.name}': the private key cannot be read. Give an Ed25519, "
+            "ECDSA or RSA key in OpenSSH or PEM form, and passphrase=${...} if it has one."
+        )
+
+    def _file(self, path: str) -> str:
+        if not (file := Path(path).expanduser()).is_file():
+            raise ConfigError(f"Connection '{self.address.name}': there is no file '{file}'.")
+        return str(file)
+
+    def _list(self, folder: str) -> list[Entry]:
+        entries = []
+        for item in self._session.listdir_attr(self._full(folder)):
+            if "/" in item.filename:  # no honest server sends one
+                continue
+            path, is_link = join(folder, item.filename), stat.S_ISLNK(item.st_mode or 0)
+            with suppress(FileNotFoundError):
+                entries.append(self._stat(path) if is_link else _entry(path, item))
+        return entries
+
+    def _stat(self, path: str) -> Entry:
+        return _entry(path, self._session.stat(self._full(path)))
+
+    def _download(self, path: str, local: Path) -> None:
+        self._session.get(self._full(path), local, max_concurrent_prefetch_requests=_READS_AT_ONCE)
+
+    def _make_folder(self, full: str) -> None:
+        with suppress(OSError):
+            self._session.mkdir(full)
+
+    def _put(self, local: Path, full: str) -> None:
+        self._session.put(local, full)
+
+    def _rename(self, full: str, new_full: str) -> None:
+        try:
+            self._session.posix_rename(full, new_full)
+        except OSError as error:
+            if error.errno or self._may_pass(error):
+                raise
+            # Without OpenSSH's extension, a server will not rename onto an existing file.
+            with suppress(FileNotFoundError):
+                self._session.remove(new_full)
+            self._session.rename(full, new_full)
+
+    def _delete(self, path: str) -> None:
+        self._session.remove(self._full(path))
+
+    def _may_pass(self, error: Exception) -> bool:
+        if isinstance(error, paramiko.AuthenticationException | paramiko.BadHostKeyException):
+            return False
+        lost = (
+            paramiko.SSHException,
+            paramiko.ssh_exception.NoValidConnectionsError,
+            socket.gaierror,
+        )
+        return (
+            isinstance(error, lost) or "Socket is closed" in str(error) or super()._may_pass(error)
+        )
+
+
+class _PinnedKey(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+    """Judges a server that is not in known_hosts."""
+
+    def __init__(self, connection: str, pinned: str | None) -> None:
+        self._connection = connection
+        self._pinned = pinned
+
+    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
+        if self._pinned is None:
+            raise HeadraceError(
+                f"Connection '{self._connection}': {hostname} is not a known host. If its owner "
+                f"confirms this key, add ?host_key={key.fingerprint} to the URL."
+            )
+        if key.fingerprint not in [pin.strip().rstrip("=") for pin in self._pinned.split(",")]:
+            raise HeadraceError(
+                f"Connection '{self._connection}': {hostname} showed the host key "
+                f"{key.fingerprint}, not {self._pinned}. Nothing was sent. Ask the server's owner "
+                "whether its key has changed."
+            )
+
+
+def _entry(path: str, item: paramiko.SFTPAttributes) -> Entry:
+    if stat.S_ISDIR(item.st_mode or 0):
+        return Entry.folder(path)
+    size, seconds = item.st_size or 0, item.st_mtime
+    if seconds is None:
+        return Entry(path, size, None, None)
+    return Entry(path, size, datetime.fromtimestamp(seconds, UTC), f"{size}-{seconds}")

@@ -1,0 +1,113 @@
+"""Signing in to Azure and S3, and what is particular to each."""
+
+import base64
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from headrace.connections.redaction import redact
+from headrace.errors import ConfigError, HeadraceError
+from tests.fixtures.entra import CLIENT_SECRET
+from tests.fixtures.stores import ACCOUNT, ACCOUNT_KEY
+from tests.fixtures.web import Reply
+
+
+def sas_for(container):
+    from azure.storage.blob import generate_container_sas
+
+    expiry = datetime.now(UTC) + timedelta(hours=1)
+    return generate_container_sas(
+        ACCOUNT, container.container_name, ACCOUNT_KEY, permission="racwdl", expiry=expiry
+    )
+
+
+@pytest.mark.parametrize(
+    ("url", "auth"),
+    [
+        ("abfss://{name}@lake.dfs.core.windows.net/in?endpoint={endpoint}", "sas ${SAS}"),
+        ("abfss://{name}@lake.dfs.core.windows.net/in?endpoint={endpoint}&{sas}", ""),
+        ("abfss://lake.dfs.core.windows.net/{name}/in?endpoint={endpoint}", "key ${KEY}"),
+        ("az://{name}/in?account_name=lake&account_key=${{KEY}}&endpoint={endpoint}", ""),
+        ("abfss://{name}/in?connection_string=${{STRING}}", ""),
+        ("abfss://{name}@lake.dfs.core.windows.net/in", "connection_string ${STRING}"),
+    ],
+)
+def test_azure_sign_in(blob_place, container, azurite, url, auth, tmp_path, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", "meant for another program")
+    sas, string = sas_for(container), f"AccountName={ACCOUNT};AccountKey={ACCOUNT_KEY};"
+    place = replace(
+        blob_place,
+        url=url.format(name=container.container_name, endpoint=azurite, sas=sas),
+        auth=auth,
+        environment={"SAS": sas, "KEY": ACCOUNT_KEY, "STRING": f"{string}BlobEndpoint={azurite}"},
+    )
+    (tmp_path / "a").write_bytes(b"1")
+    with place.open() as store:
+        assert store.find("*") == []
+        store.publish(tmp_path / "a", "a.csv")
+        assert [entry.path for entry in store.find("*")] == ["a.csv"]
+    assert place.contents() == {"a.csv": b"1"}
+
+
+def test_azure_sends_the_entra_id_token(local_place, entra, web_server, tmp_path, monkeypatch):
+    import ssl
+
+    import aiohttp.connector
+
+    # Tokens travel only over TLS, so the account borrows the sign-in server's certificate.
+    server_side = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server_side.load_cert_chain(tmp_path / "entra.pem")
+    web_server.socket = server_side.wrap_socket(web_server.socket, server_side=True)
+    trusting = ssl.create_default_context(cafile=tmp_path / "entra.pem")
+    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", trusting)
+    web_server.routes["/lake/raw/a.csv"] = Reply(status=202)
+    place = replace(
+        local_place,
+        url=f"abfss://raw@lake.dfs.core.windows.net?endpoint=https{web_server.url[4:]}/lake",
+        auth=f"service_principal tenant_id=tenant client_id=app authority={entra} ${{SECRET}}",
+        environment={"SECRET": CLIENT_SECRET},
+    )
+    place.open().delete("a.csv")
+    [request] = web_server.requests
+    assert request.headers["Authorization"] == "Bearer app for https://storage.azure.com/.default"
+
+
+def test_a_wrong_azure_key_is_final_and_hidden(blob_place):
+    key = base64.b64encode(b"not the key").decode()
+    with pytest.raises(HeadraceError, match="'lake': cannot list") as caught:
+        replace(blob_place, environment={"KEY": key}).open().find("*")
+    assert caught.type is HeadraceError
+    assert redact(key) != key
+
+
+def test_a_data_lake_file_gets_its_name_by_one_rename(data_lake_place, data_lake, tmp_path):
+    (tmp_path / "a").write_bytes(b"1")
+    data_lake_place.open().publish(tmp_path / "a", "out/a.csv")
+    [(draft, name)] = data_lake.renames
+    assert draft.startswith("in/out/.")
+    assert name == "in/out/a.csv"
+    written = [r for r in data_lake.requests if r.method == "PUT" and r.body]
+    assert [request.path.endswith(draft) for request in written] == [True]
+
+
+def test_folder_markers_are_not_files(blob_place, container, s3_place):
+    container.upload_blob("in/x", b"", metadata={"hdi_isfolder": "true"})
+    s3_place.write("x/", b"")
+    for place in (blob_place, s3_place):
+        place.write("x/a.csv", b"1")
+        assert [entry.path for entry in place.open().find("**")] == ["x/a.csv"]
+
+
+@pytest.mark.parametrize("kind", ["blob", "s3"])
+def test_a_missing_container_is_not_an_empty_folder(request, kind):
+    place = request.getfixturevalue(f"{kind}_place")
+    store = replace(place, url=place.url.replace("://", "://no", 1)).open()
+    for pattern in ("*.csv", "a.csv"):
+        with pytest.raises(HeadraceError, match=r"there is no (container|bucket) 'no"):
+            store.find(pattern)
+
+
+def test_a_mistyped_setting_gets_the_nearest(s3_place):
+    with pytest.raises(ConfigError, match="Did you mean 'region'"):
+        replace(s3_place, url=s3_place.url.replace("region", "regoin")).open()

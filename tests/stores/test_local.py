@@ -1,0 +1,57 @@
+import os
+import shutil
+
+import pytest
+
+from headrace.errors import HeadraceError
+
+
+def test_a_same_sized_copy_with_the_old_modified_time_is_a_new_version(local_place, tmp_path):
+    local_place.write("a.csv", b"1")
+    store, file = local_place.open(), tmp_path / "root/a.csv"
+    before, status = store.stat("a.csv"), file.stat()
+    while file.stat().st_ctime_ns == status.st_ctime_ns:  # until the disk's clock ticks
+        file.write_bytes(b"2")
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert store.stat("a.csv").version != before.version
+
+
+def test_links_are_followed_only_within_the_root(local_place, tmp_path):
+    local_place.write("a.csv", b"1")
+    (tmp_path / "private.csv").write_bytes(b"secret")
+    (tmp_path / "root/inner.csv").symlink_to("a.csv")
+    (tmp_path / "root/up").symlink_to(tmp_path)
+    store = local_place.open()
+    with store.local_copy("inner.csv") as file:
+        assert file.read_bytes() == b"1"
+    for action in (
+        lambda: store.local_copy("up/private.csv").__enter__(),
+        lambda: store.delete("up/private.csv"),
+        lambda: store.publish(tmp_path / "root/a.csv", "up/private.csv"),
+    ):
+        with pytest.raises(HeadraceError, match="follows a link out"):
+            action()
+    assert (tmp_path / "private.csv").read_bytes() == b"secret"
+
+
+def test_a_circle_of_links_is_named(local_place, tmp_path):
+    (tmp_path / "root/again").symlink_to(".")
+    with pytest.raises(HeadraceError, match="link that leads back"):
+        local_place.open().find("**/*.csv")
+
+
+def test_what_a_killed_publish_leaves_is_never_found_and_can_be_removed(
+    local_place, tmp_path, monkeypatch
+):
+    def die_halfway(_, draft):
+        draft.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    store = local_place.open()
+    monkeypatch.setattr(shutil, "copyfile", die_halfway)
+    for path in ("a.csv", "b.csv"):
+        with pytest.raises(KeyboardInterrupt):
+            store.publish(tmp_path / "any", path)
+    assert store.find("*") == []
+    store.delete_drafts("a.csv")
+    assert len(local_place.contents()) == 1
