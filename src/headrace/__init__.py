@@ -1,0 +1,57 @@
+"""Metadata-driven ELT: one config row is one load. Each command is a function of this module."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from headrace.errors import ConfigError, HeadraceError
+
+if TYPE_CHECKING:
+    from headrace.commands.check import check
+    from headrace.commands.demo import demo
+    from headrace.commands.discover import discover
+    from headrace.commands.generate import generate
+    from headrace.commands.init import init
+    from headrace.commands.load import load
+    from headrace.commands.lookup import lookup
+    from headrace.commands.reset import reset
+    from headrace.commands.run import run
+    from headrace.commands.serve import serve
+    from headrace.commands.status import status
+    from headrace.commands.template import template
+    from headrace.commands.verify import verify
+
+__all__ = [
+    "ConfigError",
+    "HeadraceError",
+    "check",
+    "demo",
+    "discover",
+    "generate",
+    "init",
+    "load",
+    "lookup",
+    "reset",
+    "run",
+    "serve",
+    "status",
+    "template",
+    "verify",
+]
+
+# Prefect and dbt read these once, on import, and otherwise report usage to their makers.
+for _name, _value in {
+    "DO_NOT_TRACK": "1",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    """Import a command when it is first used, so that start-up pays for no other."""
+    if name not in __all__:
+        raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+    return getattr(import_module(f"headrace.commands.{name}"), name)

@@ -1,0 +1,59 @@
+"""The command line: parse, call, print. Each command is a module with a ``command``."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from headrace.errors import HeadraceError, suggest
+
+# Listed here, so that --help imports none of them.
+COMMANDS = {
+    "init": "Write an empty project that already runs.",
+    "demo": "Write the example project and run it.",
+    "run": "Run loads and steps, then dbt.",
+    "load": "Run loads and steps only.",
+    "check": "Validate the project and show what a run would do.",
+    "status": "Show each load's last result and watermark.",
+    "reset": "Move a watermark back.",
+    "verify": "Compare sources with staging.",
+    "generate": "Write dbt models for loads that have none.",
+    "discover": "Propose config rows for a database or folder.",
+    "lookup": "Print a table, query, procedure result or file.",
+    "serve": "Start the Prefect server, its UI and the schedules.",
+    "template": "Run a template config.",
+    "adf": "Check or run Azure Data Factory pipelines.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            ctx.fail(f"There is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (HeadraceError, OSError) as error:
+            from headrace.connections.redaction import explain
+
+            click.echo(f"Error: {explain(error)}", err=True)
+            sys.exit(getattr(error, "exit_status", 1))
+
+
+@click.group("headrace", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="headrace")
+def main() -> None:
+    """Load data as config tables describe, then build it with dbt."""

@@ -1,0 +1,1 @@
+"""The config tables: their columns, and how they are read and checked."""

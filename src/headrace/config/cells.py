@@ -1,0 +1,125 @@
+"""How the text of one cell becomes a value. Each parser raises ValueError with the remedy."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+from headrace.columns import MAX_DECIMAL_DIGITS, ColumnType, Kind
+from headrace.errors import suggest
+
+# Leaves room for a model's prefix and dbt's suffixes in PostgreSQL's 63 characters.
+LONGEST_LOAD_NAME = 45
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_FLAGS = dict.fromkeys(["true", "yes", "y", "1", "on"], True) | dict.fromkeys(
+    ["false", "no", "n", "0", "off"], False
+)
+_DECLARABLE_TYPES = ("text", "integer", "decimal(p,s)", "float", "boolean", "date", "timestamp")
+
+
+def choice(*valid: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in valid:
+            raise ValueError(suggest(text, valid))
+        return text.lower()
+
+    return parse
+
+
+def flag(text: str) -> bool:
+    if text.lower() not in _FLAGS:
+        raise ValueError("Write true or false.")
+    return _FLAGS[text.lower()]
+
+
+def count(text: str) -> int:
+    # Spreadsheets and pandas save 3 as 3.0 when its column has blanks.
+    if not (match := re.fullmatch(r"([0-9]{1,18})(?:[.,]0{1,2})?", text)):
+        raise ValueError("Write a whole number, 0 or more.")
+    return int(match[1])
+
+
+def duration(text: str) -> timedelta:
+    if text == "0":
+        return timedelta()
+    if not (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?(ms|[smhd])", text.lower())):
+        raise ValueError("Write a duration such as 30s, 15m, 2h or 7d.")
+    return timedelta(seconds=float(match[1]) * _SECONDS[match[2]])
+
+
+def distance(text: str) -> timedelta | int:
+    try:
+        return count(text) if text[-1].isdigit() else duration(text)
+    except ValueError:
+        raise ValueError("Write a duration such as 2h, or a number for an integer mark.") from None
+
+
+def items(text: str) -> tuple[str, ...]:
+    return tuple(item.strip() for item in text.split(",") if item.strip())
+
+
+def load_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z](_?[a-z0-9])*", text.lower()) or len(text) > LONGEST_LOAD_NAME:
+        raise ValueError(
+            f"A load's name becomes a table's: use up to {LONGEST_LOAD_NAME} letters, digits and "
+            "single underscores, starting with a letter."
+        )
+    return text.lower()
+
+
+def row_span(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+) *- *(\d+)", text)):
+        return count(text), count(text)
+    if not 0 < int(match[1]) <= int(match[2]):
+        raise ValueError("Write the first row, then the last, such as 5-7.")
+    return int(match[1]), int(match[2])
+
+
+def cell_range(text: str) -> str:
+    if not re.fullmatch(r"[A-Z]{1,3}[1-9]\d*(:[A-Z]{1,3}([1-9]\d*)?)?", text.upper()):
+        raise ValueError("Write a range such as B5:H90.")
+    return text.upper()
+
+
+def delimiter(text: str) -> str:
+    named = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+    if len(character := named.get(text.lower(), text)) != 1:
+        raise ValueError("Write one character, or tab or space.")
+    return character
+
+
+def encoding(text: str) -> str:
+    try:
+        b" ".decode(text, "ignore")
+    except LookupError:
+        raise ValueError("Write an encoding such as utf-8, utf-16 or windows-1252.") from None
+    return text
+
+
+def column_type(text: str) -> ColumnType:
+    if not re.match(r"decimal *(\(|$)", text.lower()):
+        return ColumnType.parse(choice(*_DECLARABLE_TYPES)(text))
+    match = re.fullmatch(r"decimal *\( *(\d+) *, *(\d+) *\)", text.lower())
+    if not match or not max(1, int(match[2])) <= int(match[1]) <= MAX_DECIMAL_DIGITS:
+        raise ValueError(
+            f"Write decimal(p,s) with up to {MAX_DECIMAL_DIGITS} digits: decimal(18,2)."
+        )
+    return ColumnType(Kind.DECIMAL, int(match[1]), int(match[2]))
+
+
+def json_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f'Write JSON such as {{"name": "value"}} ({error}).') from None
+
+
+def time_zone(text: str) -> str:
+    from zoneinfo import ZoneInfo, available_timezones
+
+    try:
+        return ZoneInfo(text).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(suggest(text, sorted(available_timezones()))) from None

@@ -1,0 +1,90 @@
+"""Reads one config table's CSV file, however a person or a spreadsheet saved it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from headrace.config.rows import Origin, Row
+from headrace.errors import suggest
+
+LARGEST_FILE = 20 * 2**20
+_DELIMITERS = ",;\t|"
+_LINES_SEARCHED_FOR_HEADER = 20
+
+
+def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
+    """Each row's cells by column name, with blank ones left out."""
+    if path.stat().st_size > LARGEST_FILE:
+        raise Origin(label).error(f"it is over {LARGEST_FILE >> 20} MB. Is it a config table?")
+    decoded = from_bytes(
+        path.read_bytes(), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]
+    ).best()
+    if decoded is None or "\0" in str(decoded):
+        raise Origin(label).error("it is not text. Save it as CSV UTF-8.")
+    lines = io.StringIO(str(decoded), newline=None).readlines()
+    if not "".join(lines).strip():
+        return
+    start, delimiter = _find_header(lines, kind)
+    records = _records(lines, start, delimiter, label)
+    header_line, header = next(records, (start + 1, []))
+    names = _column_names(header, Origin(label, header_line), kind)
+    for line, values in records:
+        if [_as_column_name(value) for value in values] == names:
+            continue
+        unnamed = [v for at, v in enumerate(values) if v and (at >= len(names) or not names[at])]
+        if unnamed:
+            raise Origin(label, line).error(
+                "this row has a value beyond the header's columns. Put double quotes around "
+                f"any cell that holds '{delimiter}'."
+            )
+        yield Origin(label, line, {n: v for n, v in zip(names, values, strict=False) if v})
+
+
+def _find_header(lines: list[str], kind: type[Row]) -> tuple[int, str]:
+    """The line and separator that give the most known column names; the first, if they tie."""
+    known = set(kind.column_names())
+
+    def names_found(place: tuple[int, str]) -> int:
+        return len(known.intersection(map(_as_column_name, lines[place[0]].split(place[1]))))
+
+    searched = range(min(len(lines), _LINES_SEARCHED_FOR_HEADER))
+    return max(((at, delimiter) for at in searched for delimiter in _DELIMITERS), key=names_found)
+
+
+def _records(
+    lines: list[str], start: int, delimiter: str, label: str
+) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = start + 1
+    try:
+        for record in reader:
+            # A cell of one tab is a delimiter setting, not padding.
+            values = [value if value == "\t" else value.strip() for value in record]
+            if any(values) and not values[0].startswith("#"):
+                yield line, values
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise Origin(label, line).error(
+            f"this row is not valid CSV ({error}). Close each quote, and double any inside a cell."
+        ) from None
+
+
+def _column_names(header: list[str], origin: Origin, kind: type[Row]) -> list[str]:
+    names, known = [_as_column_name(text) for text in header], kind.column_names()
+    for text, name in zip(header, names, strict=True):
+        if name and name not in known:
+            raise origin.error(f"unknown column '{text}'. {suggest(name, known)}")
+        if name and names.count(name) > 1:
+            raise origin.error(f"column '{name}' appears twice. Remove one.")
+    if missing := [name for name in kind.required_columns() if name not in names]:
+        raise origin.error(f"the header lacks {' and '.join(missing)}. Add that column.")
+    return names
+
+
+def _as_column_name(text: str) -> str:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text.strip().strip('"'))
+    return re.sub(r"[\s-]+", "_", words.strip()).lower()

@@ -1,0 +1,140 @@
+"""Checks that config rows agree with each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, TypeVar
+
+from headrace.config.rows import Row
+from headrace.config.settings import ColumnRule, Connection, StartingMark
+from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
+from headrace.config.work import WAREHOUSE, FileLoad, Load, Step, TableLoad, Work
+from headrace.errors import ConfigError, suggest
+from headrace.expressions import has_expression
+
+if TYPE_CHECKING:
+    from headrace.config.tables import Config
+
+R = TypeVar("R", bound=Row)
+
+
+def check_references(
+    config: Config, connections: Sequence[Connection], targets: Sequence[str]
+) -> Iterator[ConfigError]:
+    """`connections` are those of every target."""
+    for connection in connections:
+        yield from _caught(connection.refuse_written_secret)
+        if connection.target and connection.target not in targets:
+            yield connection.origin.error(
+                f"target '{connection.target}' is not in profiles.yml. "
+                + suggest(connection.target, targets)
+            )
+    yield from _repeats(connections, lambda row: (row.name.lower(), row.target), "name and target")
+    yield from _repeats(config.work, lambda row: row.name.lower(), "name")
+    yield from _repeats(config.columns, lambda row: (row.load, row.column), "load and column")
+    yield from _repeats(config.watermarks, lambda row: row.load, "load")
+    yield from _repeats(config.schedules, lambda row: row.name.lower(), "name")
+    staged = [
+        row for row in config.loads if row.enabled and not (row.writes_files or row.is_templated)
+    ]
+    yield from _repeats(staged, lambda row: str(row.staged_table).lower(), "table to write")
+    for work in config.work:
+        if work.enabled:
+            yield from _caught(check_work, work, config)
+    for row in (*config.columns, *config.watermarks):
+        yield from _caught(_check_load_named, row, config)
+    for alert in config.alerts:
+        web_or_mail = ("http", "https", "smtp", "smtps")
+        yield from _caught(
+            _check_connection,
+            alert,
+            alert.connection,
+            config,
+            web_or_mail.__contains__,
+            "HTTP or SMTP",
+        )
+
+
+def check_work(work: Work, config: Config) -> None:
+    """Raises for a connection or lookup that is missing or of the wrong kind."""
+    if isinstance(work, TableLoad):
+        _check_connection(work, work.connection, config, _is_database, "a database")
+    if isinstance(work, FileLoad):
+        _check_connection(work, work.connection, config, FILE_SCHEMES.__contains__, "a file store")
+    if isinstance(work, Load) and work.writes_files:
+        _check_connection(work, work.sink, config, FILE_SCHEMES.__contains__, "a file store")
+    if isinstance(work, Step) and work.connection:
+        _check_connection(work, work.connection, config, bool, "")
+    if work.for_each:
+        lookups = {step.name.lower(): step for step in config.steps if step.kind == "lookup"}
+        lookup = lookups.get(work.for_each.lower())
+        if lookup is None:
+            raise work.origin.error(
+                f"for_each names '{work.for_each}', which is no lookup in steps.csv. "
+                + suggest(work.for_each, lookups)
+            )
+        work.refuse(
+            lookup.stage >= work.stage,
+            f"'{lookup.name}' must finish first. Set stage to {lookup.stage + 1} or more.",
+        )
+
+
+def _is_database(scheme: str) -> bool:
+    return scheme not in (*FILE_SCHEMES, *SERVICE_SCHEMES)
+
+
+def _check_connection(
+    row: Row, cell: str, config: Config, suits: Callable[[str], bool], wanted: str
+) -> None:
+    if has_expression(cell):
+        return
+    for pattern in cell.split(",") if isinstance(row, TableLoad) else [cell]:
+        if not (names := config.connection_names(pattern)):
+            known = [connection.name for connection in config.connections]
+            raise row.origin.error(
+                f"no connection '{pattern}' in connections.csv serves this target. "
+                + suggest(pattern, known)
+            )
+        for name in names:
+            connection = config.connection(name)
+            scheme = connection.scheme if connection else WAREHOUSE
+            row.refuse(
+                scheme and not suits(scheme),
+                f"this row needs {wanted}, but connection '{name}' is {scheme}. Name another.",
+            )
+
+
+def _check_load_named(row: ColumnRule | StartingMark, config: Config) -> None:
+    named = [load for load in config.loads if fnmatchcase(load.name, row.load)]
+    made_at_run_time = any(step.provides for step in config.steps) or any(
+        load.for_each or has_expression(load.name) for load in config.loads
+    )
+    row.refuse(
+        not named and not made_at_run_time,
+        f"there is no load '{row.load}'. {suggest(row.load, [load.name for load in config.loads])}",
+    )
+    row.refuse(
+        isinstance(row, StartingMark)
+        and named
+        and not any("watermark_column" in load.origin.cells for load in named),
+        f"load '{row.load}' has no watermark_column. Give it one, or remove this row.",
+    )
+
+
+def _repeats(
+    rows: Iterable[R], identity: Callable[[R], Hashable], what: str
+) -> Iterator[ConfigError]:
+    seen: dict[Hashable, R] = {}
+    for row in rows:
+        if (first := seen.setdefault(identity(row), row)) is not row:
+            yield row.origin.error(
+                f"{first.origin.file}, line {first.origin.line} has the same {what}. Change one."
+            )
+
+
+def _caught(check: Callable[..., None], *arguments: object) -> Iterator[ConfigError]:
+    try:
+        check(*arguments)
+    except ConfigError as error:
+        yield error

@@ -1,0 +1,119 @@
+"""The rows that support the work: connections, columns, watermarks, schedules and alerts."""
+
+import re
+from dataclasses import dataclass
+
+from headrace.columns import ColumnType
+from headrace.config import cells
+from headrace.config.rows import Row, Takes, cell
+from headrace.config.urls import (
+    DATABASE_SCHEMES,
+    FILE_SCHEMES,
+    PLACEHOLDER,
+    SERVICE_SCHEMES,
+    literal_secret,
+    scheme_of,
+)
+from headrace.config.work import WAREHOUSE
+from headrace.errors import suggest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connection(Row):
+    TABLE = "connections"
+
+    name: str = cell(takes=Takes.NOTHING)
+    url: str = cell()
+    target: str | None = cell(str, None, Takes.NOTHING)
+    auth: str = cell(str, "", Takes.VERBATIM)
+
+    @property
+    def scheme(self) -> str | None:
+        """None when the whole URL comes from a variable."""
+        return scheme_of(self.url) or (None if PLACEHOLDER.match(self.url) else "file")
+
+    def refuse_written_secret(self) -> None:
+        secret = literal_secret(self.url, self.auth)
+        self.refuse(
+            secret,
+            f"connection '{self.name}' has its {secret} written out. Put ${{SOME_NAME}} in its "
+            "place, and set SOME_NAME in the environment or in .env.",
+        )
+
+    def validate(self) -> None:
+        self.refuse(
+            self.name.lower() == WAREHOUSE, f"'{WAREHOUSE}' is built in. Pick another name."
+        )
+        self.refuse(
+            re.search(r"[*?\[,]", self.name),
+            f"name '{self.name}' reads as a glob or list. Rename it.",
+        )
+        known = (*DATABASE_SCHEMES, *FILE_SCHEMES, *SERVICE_SCHEMES)
+        # dialect+driver:// is handed to SQLAlchemy, as is any name that is no likely typo.
+        if self.scheme and self.scheme not in known and "+" not in self.scheme:
+            hint = suggest(self.scheme, known)
+            self.refuse(hint.startswith("Did"), f"the URL starts with '{self.scheme}://'. {hint}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnRule(Row):
+    TABLE = "columns"
+
+    load: str = cell(str.lower, takes=Takes.NOTHING)
+    column: str = cell(takes=Takes.VERBATIM)
+    rename: str | None = cell(str, None, Takes.NOTHING)
+    type: ColumnType | None = cell(cells.column_type, None, Takes.NOTHING)
+    format: str | None = cell(str, None, Takes.VERBATIM)
+    null_values: tuple[str, ...] = cell(cells.items, (), Takes.VERBATIM)
+    mask: str | None = cell(cells.choice("drop", "redact", "hash"), None, Takes.NOTHING)
+
+    def validate(self) -> None:
+        self.refuse(
+            self.format and "%" not in self.format,
+            f"format is '{self.format}'. Write it as for strptime, such as %d/%m/%Y.",
+        )
+        self.refuse(
+            self.format and self.type and str(self.type) not in ("date", "timestamp"),
+            f"format is for dates and timestamps, but type is {self.type}. Clear one of them.",
+        )
+        self.refuse(
+            self.rename and self.rename.startswith("_"),
+            f"rename is '{self.rename}'. Names that start with _ are Headrace's: pick another.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartingMark(Row):
+    TABLE = "watermarks"
+
+    load: str = cell(str.lower, takes=Takes.NOTHING)
+    start_after: str = cell()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Row):
+    TABLE = "schedules"
+
+    name: str = cell(takes=Takes.NOTHING)
+    cron: str = cell(takes=Takes.VERBATIM)
+    timezone: str = cell(cells.time_zone, "UTC", Takes.NOTHING)
+    select: tuple[str, ...] = cell(cells.items, (), Takes.NOTHING)
+
+    def validate(self) -> None:
+        self.refuse(
+            not re.fullmatch(r"@[a-z]+|([\w*?,/#-]+ +){4,5}[\w*?,/#-]+", self.cron),
+            f"cron is '{self.cron}'. Write minute, hour, day, month and weekday: 30 6 * * 1-5.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert(Row):
+    TABLE = "alerts"
+
+    on: str = cell(cells.choice("failure", "success", "schema_change"), takes=Takes.NOTHING)
+    connection: str = cell(takes=Takes.NOTHING)
+    per: str = cell(cells.choice("run", "load"), "run", Takes.NOTHING)
+    select: tuple[str, ...] = cell(cells.items, (), Takes.NOTHING)
+    to: tuple[str, ...] = cell(cells.items, (), Takes.VERBATIM)
+    body: str | None = cell(str, None, Takes.DEFERRED)
+    timezone: str = cell(cells.time_zone, "UTC", Takes.NOTHING)

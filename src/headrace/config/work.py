@@ -1,0 +1,182 @@
+"""The rows that describe work: tables.csv, files.csv and steps.csv."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from headrace.config import cells
+from headrace.config.rows import Row, Takes, cell
+from headrace.sql import Name
+
+WAREHOUSE = "warehouse"
+STAGING_SCHEMA = "stg"
+LATEST = "{latest}"
+FORMATS = ("csv", "json", "jsonl", "excel", "parquet", "xml", "binary")
+_FORMAT_ALIASES = {"tsv": "csv", "txt": "csv", "ndjson": "jsonl", "json lines": "jsonl"}
+_FORMAT_ALIASES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "excel")
+
+
+def _format(text: str) -> str:
+    return cells.choice(*FORMATS)(_FORMAT_ALIASES.get(text.lower(), text))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work(Row):
+    name: str = cell()
+    enabled: bool = cell(cells.flag, True)
+    tags: tuple[str, ...] = cell(cells.items, (), Takes.NOTHING)
+    stage: int = cell(cells.count, 0, Takes.NOTHING)
+    retries: int | None = cell(cells.count, None)
+    timeout: timedelta | None = cell(cells.duration, None)
+    for_each: str | None = cell(str, None, Takes.NOTHING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(Work):
+    name: str = cell(cells.load_name)
+    connection: str = cell()
+    key: tuple[str, ...] = cell(cells.items, ())
+    sink: str = cell(str, WAREHOUSE)
+    into: str | None = cell(str, None)
+    quote_all: bool = cell(cells.flag, False)
+    history: bool = cell(cells.flag, False)
+    before_sql: str | None = cell(str, None, Takes.DEFERRED)
+    after_sql: str | None = cell(str, None, Takes.DEFERRED)
+
+    @property
+    def writes_files(self) -> bool:
+        return self.sink.lower() != WAREHOUSE
+
+    @property
+    def staged_table(self) -> Name:
+        """Where the rows go when the sink is the warehouse."""
+        name = Name.parse(self.into or self.name)
+        return name if name.schema else Name(STAGING_SCHEMA, name.table)
+
+    def validate(self) -> None:
+        if self.writes_files:
+            self.refuse(self.history, "history needs the warehouse as sink. Clear one of them.")
+            return
+        self.refuse(self.quote_all, "quote_all is for CSV output. Set sink, or clear quote_all.")
+        parts = self.staged_table.parts
+        self.refuse(
+            len(parts) > 2 or parts[0].lower() == "ctl" or "/" in parts[0],
+            f"into is '{self.into}'. Write table or schema.table, outside the ctl schema; "
+            "to write a file, set sink.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableLoad(Load):
+    TABLE = "tables"
+
+    table: str | None = cell(str, None)
+    query: str | None = cell(str, None, Takes.DEFERRED)
+    procedure: str | None = cell(str, None)
+    arguments: Any = cell(cells.json_value, None, Takes.DEFERRED)
+    columns: tuple[str, ...] = cell(cells.items, ())
+    where: str | None = cell(str, None, Takes.DEFERRED)
+    watermark_column: str | None = cell(str, None)
+    lookback: timedelta | int | None = cell(cells.distance, None)
+    deletes: str = cell(cells.choice("ignore", "flag"), "ignore")
+
+    @property
+    def has_many_sources(self) -> bool:
+        return any(character in self.connection for character in "*?[,")
+
+    def validate(self) -> None:
+        super().validate()
+        given = [name for name in ("table", "query", "procedure") if getattr(self, name)]
+        self.refuse(
+            len(given) != 1,
+            f"found {' and '.join(given) or 'no source'}. Fill one of table, query and procedure.",
+        )
+        self.refuse(
+            self.procedure and (self.columns or self.where or self.watermark_column),
+            "a procedure's result cannot be narrowed. Clear columns, where and watermark_column.",
+        )
+        self.refuse(
+            self.arguments is not None and not self.procedure,
+            "arguments are for a procedure. Clear the cell.",
+        )
+        self.refuse(
+            self.lookback is not None and not self.watermark_column,
+            "lookback needs a watermark_column. Name one, or clear lookback.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileLoad(Load):
+    TABLE = "files"
+
+    path: str = cell()
+    format: str | None = cell(_format, None)
+    mode: str | None = cell(cells.choice("append", "merge", "replace"), None)
+    sheet: str | None = cell(str, None)
+    header_row: tuple[int, int] | None = cell(cells.row_span, None)
+    range: str | None = cell(cells.cell_range, None)
+    records: str | None = cell(str, None)
+    delimiter: str | None = cell(cells.delimiter, None)
+    encoding: str | None = cell(cells.encoding, None)
+    paging: str | None = cell(str, None)
+    watermark_column: str | None = cell(str, None)
+    watermark_parameter: str | None = cell(str, None)
+    lookback: timedelta | int | None = cell(cells.distance, None)
+    settle: timedelta = cell(cells.duration, timedelta(seconds=5))
+    on_change: str | None = cell(cells.choice("replace", "append"), None)
+    after_load: str = cell(cells.choice("keep", "archive", "delete"), "keep")
+    archive_path: str = cell(str, "archive")
+    max_rejects: int = cell(cells.count, 0)
+
+    @property
+    def effective_mode(self) -> str:
+        return self.mode or (
+            "replace" if LATEST in self.path else "merge" if self.key else "append"
+        )
+
+    def validate(self) -> None:
+        super().validate()
+        self.refuse(self.mode == "merge" and not self.key, "mode merge needs a key. Name one.")
+        self.refuse(
+            self.mode == "append" and self.key,
+            "mode append keeps every row, but key asks for one row per key. Clear one of them.",
+        )
+        self.refuse(
+            self.format == "binary" and not self.writes_files,
+            "format binary copies files. Set sink to a file connection.",
+        )
+        self.refuse(
+            bool(self.watermark_column) != bool(self.watermark_parameter),
+            "watermark_column and watermark_parameter go together. Fill both or neither.",
+        )
+        for column in ("path", "archive_path"):
+            path = getattr(self, column)
+            self.refuse(
+                ".." in path.replace("\\", "/").split("/"),
+                f"{column} is '{path}', which leaves the connection's folder. "
+                "Add a connection for that folder instead.",
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Work):
+    TABLE = "steps"
+
+    kind: str = cell(
+        cells.choice("lookup", "sql", "procedure", "python", "function", "notebook", "webhook"),
+        takes=Takes.NOTHING,
+    )
+    connection: str | None = cell(str, None)
+    call: str = cell(takes=Takes.DEFERRED)
+    arguments: Any = cell(cells.json_value, None, Takes.DEFERRED)
+    provides: str | None = cell(cells.choice("tables", "files"), None, Takes.NOTHING)
+
+    def validate(self) -> None:
+        self.refuse(
+            self.provides and self.kind != "lookup",
+            "provides is for a lookup, whose rows become loads. Clear the cell.",
+        )
+        self.refuse(
+            self.kind in ("function", "webhook") and not self.connection,
+            f"a {self.kind} step needs a connection. Name one from connections.csv.",
+        )

@@ -1,0 +1,134 @@
+"""A connection's URL, taken apart, with its secrets filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from headrace.config.urls import (
+    LOCAL_SCHEMES,
+    PLACEHOLDER,
+    is_secret_option,
+    query_pairs,
+    scheme_of,
+    split_auth,
+)
+from headrace.connections.redaction import remember_secret
+from headrace.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Address:
+    """All that is needed to reach a connection. Every part is plain text, never URL-encoded."""
+
+    name: str
+    scheme: str
+    """In lower case; ``file`` for a folder."""
+    host: str = ""
+    port: int | None = None
+    user: str = ""
+    password: str = field(default="", repr=False)
+    path: str = field(default="", repr=False)
+    """Absolute for a folder or a database file; otherwise without its leading slash."""
+    options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The query string."""
+    auth: str = ""
+    """The first word of the auth cell, in lower case."""
+    auth_options: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The rest of that cell: its ``name=value`` pairs, and a bare value as ``secret``."""
+
+
+def resolve_address(
+    name: str, url: str, auth: str, root: Path, environment: Mapping[str, str]
+) -> Address:
+    """Fill placeholders part by part, so that a password needs no escaping."""
+    filler = _Filler(name, environment)
+    method, settings = split_auth(auth)
+    auth_options = {key: filler.fill(text) for key, text in settings.items()}
+
+    from_variable = not scheme_of(url) and bool(PLACEHOLDER.match(url))
+    if from_variable:
+        url = filler.fill(url)
+    scheme = scheme_of(url)
+    if not scheme:
+        return Address(name, "file", path=str(root / Path(filler.fill(url)).expanduser()))
+
+    try:
+        parts = urlsplit(filler.shelter(url))
+        credentials, _, server = parts.netloc.rpartition("@")
+        server_parts = urlsplit("//" + filler.restore(server))
+        host, port = unquote(server_parts.hostname or ""), server_parts.port
+    except ValueError:
+        raise ConfigError(
+            f"Connection '{name}': the URL's host or port is not valid. Write it as "
+            f"{scheme}://user:${{PASSWORD}}@host:port/path."
+        ) from None
+    user, _, password = credentials.partition(":")
+    # A webhook's path and query are its password.
+    is_web = scheme in ("http", "https")
+    path = filler.restore(parts.path.removeprefix("/"), secret=is_web)
+    if scheme in LOCAL_SCHEMES:
+        path = str(root / Path(parts.path if scheme == "file" and ":" not in path else path))
+    address = Address(
+        name,
+        scheme,
+        host,
+        port,
+        user=filler.restore(user),
+        password=filler.restore(password),
+        path=path,
+        options={
+            key: filler.restore(text, secret=is_web) for key, text in query_pairs(parts.query)
+        },
+        auth=method,
+        auth_options=auth_options,
+    )
+    remember_secret(address.password)
+    for key, value in [*address.options.items(), *auth_options.items()]:
+        if is_secret_option(key):
+            remember_secret(value)
+    if from_variable and is_web and len(path) >= _Filler.SHORTEST_WEB_SECRET:
+        remember_secret(path)
+    return address
+
+
+class _Filler:
+    """Looks up ``${VAR}`` and ``${keyvault:vault/name}``."""
+
+    # Shorter values in a web address, such as a version, would hide ordinary words.
+    SHORTEST_WEB_SECRET = 8
+
+    def __init__(self, connection: str, environment: Mapping[str, str]) -> None:
+        self._connection = connection
+        self._environment = environment
+        self._sheltered: list[str] = []
+
+    def fill(self, text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: self._look_up(match[1], False), text)
+
+    def shelter(self, url: str) -> str:
+        """Number the placeholders, whose own ``:`` and ``/`` would confuse a URL parser."""
+        self._sheltered = PLACEHOLDER.findall(url)
+        return PLACEHOLDER.sub(lambda match: f"${{{self._sheltered.index(match[1])}}}", url)
+
+    def restore(self, part: str, secret: bool = False) -> str:
+        return PLACEHOLDER.sub(
+            lambda match: self._look_up(self._sheltered[int(match[1])], secret), unquote(part)
+        )
+
+    def _look_up(self, reference: str, secret: bool) -> str:
+        if reference.startswith("keyvault:"):
+            from headrace.connections.azure import key_vault_secret
+
+            value = key_vault_secret(reference.removeprefix("keyvault:"), self._environment)
+            remember_secret(value)
+            return value
+        if reference not in self._environment:
+            raise ConfigError(
+                f"Connection '{self._connection}' needs {reference}, which is not set. "
+                "Set it in the environment or in the project's .env file."
+            )
+        value = self._environment[reference]
+        if secret and len(value) >= self.SHORTEST_WEB_SECRET:
+            remember_secret(value)
+        return value

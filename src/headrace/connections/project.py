@@ -1,0 +1,111 @@
+"""A project's folder, opened for one target."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from dotenv import dotenv_values
+
+from headrace.config import cells
+from headrace.config.tables import FOLDER, Config, read_config
+from headrace.config.work import WAREHOUSE
+from headrace.connections.address import Address, resolve_address
+from headrace.connections.profile import Profile, read_profile
+from headrace.errors import ConfigError, suggest
+from headrace.expressions import Scope
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    profile: Profile
+    config: Config
+    environment: Mapping[str, str] = field(repr=False)
+    """The process's variables over those in .env. Holds secrets, so never pass it to Prefect."""
+
+    @classmethod
+    def open(cls, folder: str | Path = ".", target: str | None = None) -> Project:
+        """Read and check everything, touching nothing."""
+        root = Path(folder).resolve()
+        if not (root / FOLDER).is_dir():
+            raise ConfigError(
+                f"{root} has no {FOLDER} folder. Pass --project DIR, or start a project with "
+                "headrace init DIR."
+            )
+        try:
+            from_file = dotenv_values(root / ".env", interpolate=False, encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ConfigError(f"{root / '.env'} is not UTF-8. Save it as UTF-8.") from None
+        environment = {name: value for name, value in from_file.items() if value is not None}
+        environment |= {**os.environ, "HEADRACE_PROJECT": root.as_posix()}
+        profile = read_profile(root, target, environment)
+        config = read_config(root, profile.target, list(profile.outputs))
+        return cls(root, profile, config, environment)
+
+    @property
+    def name(self) -> str:
+        return self.profile.project_name
+
+    @property
+    def target(self) -> str:
+        return self.profile.target
+
+    @cached_property
+    def warehouse(self) -> Address:
+        return self.profile.warehouse(self.environment)
+
+    @property
+    def wait(self) -> timedelta:
+        """How long to wait for a lock, or a DuckDB file, that another command holds."""
+        return self._setting("HEADRACE_WAIT", cells.duration, timedelta(seconds=60))
+
+    def count_setting(self, name: str, default: int) -> int:
+        return self._setting(name, cells.count, default) or default
+
+    def _setting(self, name: str, parse: Callable[[str], T], default: T) -> T:
+        try:
+            return parse(text) if (text := self.environment.get(name)) else default
+        except ValueError as error:
+            raise ConfigError(f"{name} is '{self.environment[name]}'. {error}") from None
+
+    def address(self, name: str, scope: Scope | None = None) -> Address:
+        if name.lower() == WAREHOUSE:
+            return self.warehouse
+        if (connection := self.config.connection(name)) is None:
+            known = [row.name for row in self.config.connections]
+            raise ConfigError(
+                f"No connection '{name}' in connections.csv serves target '{self.target}'. "
+                + suggest(name, known)
+            )
+        resolved = connection.resolve(scope or Scope())
+        # A parameter is text: it may not call up a secret.
+        connection.refuse(
+            resolved.url.count("${") > connection.url.count("${"),
+            "a parameter in this URL holds '${'. Pass a plain value.",
+        )
+        try:
+            return resolve_address(
+                connection.name, resolved.url, connection.auth, self.root, self.environment
+            )
+        except ConfigError as error:
+            raise connection.origin.error(str(error)) from None
+
+    def sql_text(self, cell: str) -> str:
+        """A cell that holds SQL, or names a .sql file in the project."""
+        if not cell.lower().endswith(".sql") or cell.lower().startswith(("select ", "with ")):
+            return cell
+        try:
+            return (self.root / cell).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeDecodeError) as error:
+            raise ConfigError(
+                f"{self.root / cell} cannot be read ({error}). Name a UTF-8 file, "
+                "starting at the project's folder."
+            ) from None

@@ -1,0 +1,66 @@
+"""Keeps secrets out of everything that Headrace prints, logs or stores."""
+
+import logging
+import threading
+from urllib.parse import quote, quote_plus
+
+from headrace.errors import HeadraceError
+
+HIDDEN = "***"
+
+# One list for the process, because a driver's message may surface in any thread or log.
+_spellings: list[str] = []
+_lock = threading.Lock()
+
+
+def remember_secret(secret: str) -> None:
+    """From now on, `redact` and all log records hide this text, however it is escaped."""
+    if not secret.strip() or secret in _spellings:
+        return
+    escaped = {
+        secret,
+        quote(secret),
+        quote(secret, safe=""),
+        quote_plus(secret),
+        secret.replace("}", "}}"),
+        secret.replace("'", "''"),
+        repr(secret)[1:-1],
+    }
+    with _lock:
+        if not _spellings:
+            _redact_log_records()
+        _spellings[:] = sorted(escaped.union(_spellings), key=len, reverse=True)
+
+
+def redact(text: str) -> str:
+    for spelling in tuple(_spellings):
+        text = text.replace(spelling, HIDDEN)
+    return text
+
+
+def explain(error: BaseException) -> str:
+    """Any error as one message that is safe to show and to store."""
+    message = str(error).strip()
+    if not isinstance(error, HeadraceError):
+        message = f"{type(error).__name__}: {message}".removesuffix(": ")
+    return redact(message)
+
+
+def _redact_log_records() -> None:
+    make_record = logging.getLogRecordFactory()
+
+    def make_redacted_record(*args: object, **kwargs: object) -> logging.LogRecord:
+        record = make_record(*args, **kwargs)
+        try:
+            message = record.getMessage()
+        except (TypeError, ValueError):
+            return record  # logging reports a malformed call itself
+        if (hidden := redact(message)) != message:
+            record.msg, record.args = hidden, ()
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info)
+            if (hidden := redact(trace)) != trace:
+                record.exc_info, record.exc_text = None, hidden
+        return record
+
+    logging.setLogRecordFactory(make_redacted_record)

@@ -1,0 +1,72 @@
+"""Creates the ctl schema, and migrates an older one."""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from headrace.control.attempts import LOAD_IDS
+from headrace.control.locks import locked
+from headrace.control.table import SCHEMA, ControlTable
+from headrace.databases.warehouse import Warehouse
+from headrace.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Format:
+    version: int
+
+
+FORMAT = ControlTable("format", Format)
+
+# The first takes version 1 to 2, and so on. Any change to a ctl table adds one.
+MIGRATIONS: list[Callable[[Warehouse], None]] = []
+
+
+def current_version() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def stored_version(warehouse: Warehouse) -> int | None:
+    """None for a warehouse that Headrace has not written to."""
+    if warehouse.describe(FORMAT.name) is None:
+        return None
+    version = FORMAT.select(warehouse)[0].version
+    if version > current_version():
+        raise ConfigError(
+            f"The warehouse's ctl schema has format {version}, but this Headrace knows only up to "
+            f"{current_version()}. Upgrade Headrace."
+        )
+    return version
+
+
+def prepare(warehouse: Warehouse) -> None:
+    """Bring ctl to the current format, wholly or not at all."""
+    if stored_version(warehouse) == current_version():
+        return
+    with locked(warehouse, "the ctl schema", timedelta(minutes=10)), warehouse.transaction():
+        if (version := stored_version(warehouse)) is None:
+            _create(warehouse)
+        else:
+            for migrate in MIGRATIONS[version - 1 :]:
+                migrate(warehouse)
+        FORMAT.delete(warehouse)
+        FORMAT.insert(warehouse, Format(current_version()))
+
+
+def control_tables() -> list[ControlTable[Any]]:
+    """Every table that a module of this package declares."""
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    values = (v for name in names for v in vars(import_module(f"{__package__}.{name}")).values())
+    return list(dict.fromkeys(value for value in values if isinstance(value, ControlTable)))
+
+
+def _create(warehouse: Warehouse) -> None:
+    for schema in (SCHEMA, "stg"):
+        warehouse.create_schema(schema)
+    warehouse.create_sequence(LOAD_IDS)
+    for table in control_tables():
+        table.create(warehouse)

@@ -1,0 +1,1 @@
+"""Loads: source, batches, sink. This package alone owns the transaction."""

@@ -1,0 +1,66 @@
+"""What a run gives to each piece of work, and what a load gives back."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from headrace.connections.address import Address
+from headrace.connections.project import Project
+from headrace.databases.base import Database
+from headrace.databases.warehouse import Warehouse
+from headrace.expressions import Scope, bind_sql
+from headrace.loads.sessions import Sessions
+from headrace.loads.stop import Stop
+from headrace.sql import Sql
+
+
+@dataclass(frozen=True)
+class Context:
+    """Use ``dataclasses.replace`` to give one piece of work its own scope or stop."""
+
+    project: Project
+    sessions: Sessions
+    run_id: str = ""
+    scope: Scope = field(default_factory=Scope)
+    stop: Stop = field(default_factory=Stop)
+    full: bool = False
+    backfill: tuple[str | None, str | None] | None = None
+    """The first and last mark to load, both included. The live mark stays where it is."""
+    on_rows: Callable[[str, int], None] = lambda load, rows: None
+    """Told, as they are read, of so many more rows."""
+
+    def address(self, connection: str) -> Address:
+        return self.project.address(connection, self.scope)
+
+    def sql(self, cell: str) -> Sql:
+        """A config cell's SQL, or that of the file it names, with its expressions bound."""
+        return bind_sql(self.project.sql_text(cell), self.scope)
+
+    @contextmanager
+    def database(self, connection: str) -> Iterator[Database]:
+        address = self.address(connection)
+        with self.sessions.database(address) as database, self.stop.cancelling(database.cancel):
+            yield database
+
+    @contextmanager
+    def warehouse(self) -> Iterator[Warehouse]:
+        with self.sessions.warehouse() as warehouse, self.stop.cancelling(warehouse.cancel):
+            yield warehouse
+
+
+@dataclass
+class LoadResult:
+    name: str
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_removed: int = 0
+    rows_rejected: int = 0
+    mark: str | None = None
+    seconds: float = 0.0
+    schema_changes: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """Safe to show. A load may have failed for one file or server, and loaded the others."""
+    is_transient: bool = False
+    """Whether trying again may clear an error."""

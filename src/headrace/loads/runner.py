@@ -1,0 +1,56 @@
+"""Runs one load of any kind."""
+
+import time
+
+from headrace.config.work import FileLoad, Load, TableLoad
+from headrace.connections.redaction import explain
+from headrace.control.locks import locked
+from headrace.errors import TransientError
+from headrace.loads.context import Context, LoadResult
+from headrace.loads.job import Job
+
+
+def run_load(load: Load, context: Context) -> LoadResult:
+    """Try a load once; its expressions must be resolved. Failures are in the result, not raised."""
+    result, started = LoadResult(load.name), time.perf_counter()
+    try:
+        with (
+            context.warehouse() as warehouse,
+            locked(warehouse, lock_name(load.name), context.project.wait),
+        ):
+            _dispatch(Job(load, context, warehouse, result))
+            if result.is_transient:
+                raise _Reconnect
+    except _Reconnect:
+        pass
+    except Exception as error:
+        if explain(error) not in result.errors:
+            result.errors.append(explain(error))
+        result.is_transient = isinstance(error, TransientError)
+    result.seconds = time.perf_counter() - started
+    return result
+
+
+def lock_name(load: str) -> str:
+    return f"load '{load}'"
+
+
+class _Reconnect(Exception):  # noqa: N818 - a signal, not a failure
+    """Leaves the warehouse's connection by an exception, so that a retry gets a new one."""
+
+
+def _dispatch(job: Job) -> None:
+    try:
+        job.sink.recover()
+        if isinstance(job.load, TableLoad):
+            from headrace.loads.tables import load_table
+
+            load_table(job, job.load)
+        elif isinstance(job.load, FileLoad):
+            from headrace.loads.files import load_files
+
+            load_files(job, job.load)
+    except Exception:
+        # A failure outside any attempt gets its row in ctl.loads too.
+        with job.attempt(job.load.connection):
+            raise

@@ -1,0 +1,110 @@
+"""A command's open connections, shared between its loads and capped for each source."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Self, cast
+
+from headrace.connections.address import Address
+from headrace.connections.project import Project
+from headrace.control.schema import prepare
+from headrace.databases import connect
+from headrace.databases.base import Database
+from headrace.databases.warehouse import Warehouse
+
+CONNECTIONS_PER_SOURCE = 4
+
+
+class Sessions:
+    """On DuckDB, the warehouse file is this command's from first use until it is closed."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._idle: dict[str, list[Database]] = defaultdict(list)
+        self._slots: dict[str, threading.Semaphore] = {}
+        self._guard = threading.Lock()
+        self._reservation: ExitStack | None = None
+        self._prepared = False
+        self.cap = project.count_setting("HEADRACE_SOURCE_CONNECTIONS", CONNECTIONS_PER_SOURCE)
+
+    @contextmanager
+    def warehouse(self, prepared: bool = True) -> Iterator[Warehouse]:
+        """Unless `prepared` is false, the ctl schema is made or migrated first."""
+        address = self._project.warehouse
+        with self._guard:
+            if self._reservation is None:
+                self._reservation = self._reserve(address)
+        with self._borrow(address) as database:
+            warehouse = cast(Warehouse, database)
+            with self._guard:
+                if prepared and not self._prepared:
+                    prepare(warehouse)
+                    self._prepared = True
+            yield warehouse
+
+    @contextmanager
+    def database(self, address: Address) -> Iterator[Database]:
+        """Waits while the source has its full number of connections in use."""
+        if address == self._project.warehouse:
+            with self.warehouse(prepared=False) as warehouse:
+                yield warehouse
+            return
+        with self._slots_for(address), self._borrow(address) as database:
+            yield database
+
+    @contextmanager
+    def spare_databases(self, address: Address, most: int) -> Iterator[list[Database]]:
+        """Further connections for one who holds one already, and so must not wait."""
+        slots = self._slots_for(address)
+        with ExitStack() as stack:
+            spare: list[Database] = []
+            while len(spare) < most and slots.acquire(blocking=False):
+                stack.callback(slots.release)
+                spare.append(stack.enter_context(self._borrow(address)))
+            yield spare
+
+    def disconnect(self) -> None:
+        """Close idle connections, as dbt needs on DuckDB. Later use opens new ones."""
+        for idle in list(self._idle.values()):
+            while idle:
+                idle.pop().close()
+
+    def close(self) -> None:
+        self.disconnect()
+        if self._reservation:
+            self._reservation.close()
+            self._reservation = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _reserve(self, address: Address) -> ExitStack:
+        stack = ExitStack()
+        if address.scheme == "duckdb":
+            from headrace.databases.duckdb.reservation import reserve
+
+            stack.enter_context(reserve(address, self._project.wait))
+        return stack
+
+    def _slots_for(self, address: Address) -> threading.Semaphore:
+        return self._slots.setdefault(address.name, threading.Semaphore(self.cap))
+
+    @contextmanager
+    def _borrow(self, address: Address) -> Iterator[Database]:
+        idle = self._idle[repr(vars(address))]
+        try:
+            database = idle.pop()
+        except IndexError:
+            database = connect(address)
+        try:
+            yield database
+        except BaseException:
+            # It may be broken, or in the middle of a result.
+            with suppress(Exception):
+                database.close()
+            raise
+        idle.append(database)
