@@ -1,0 +1,1 @@
+"""What the engines that use a DB-API driver have in common."""

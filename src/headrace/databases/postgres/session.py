@@ -1,0 +1,125 @@
+"""A connection to PostgreSQL: its settings, its errors, and how it is stopped."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.types.string import TextLoader
+
+from headrace.config.work import WAREHOUSE
+from headrace.connections.address import Address
+from headrace.databases.base import DatabaseError
+from headrace.databases.dbapi.database import DbApiDatabase
+from headrace.databases.postgres.dialect import PostgresDialect
+from headrace.sql import Sql, Value
+
+_DEFAULTS = {"application_name": "headrace", "connect_timeout": "30", "keepalives_idle": "60"}
+# Whatever the server's or role's defaults, values are printed whole and in one spelling.
+_SETTINGS = (
+    "set datestyle = iso; set intervalstyle = postgres; set extra_float_digits = 3; "
+    "set default_transaction_isolation = 'read committed'; set jit = off"
+)
+_TRANSIENT_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P01", "57P02", "57P03")
+# libpq gives no SQLSTATE for a failure to connect, nor for a lost connection.
+_TRANSIENT_WORDS = re.compile(
+    r"connection (refused|reset|is closed|is lost)|time(d )?out|starting up|shutting down"
+    r"|recovery|not yet accepting|too many|connection slots|closed the connection|unreachable"
+    r"|temporary failure|no route|consuming input|ssl (syscall|connection has been closed)"
+    r"|could not (send|receive)|terminating connection",
+    re.IGNORECASE,
+)
+
+
+class Session(DbApiDatabase):
+    dialect: PostgresDialect = PostgresDialect()
+    connection: psycopg.Connection[Any]
+    driver_errors = (psycopg.Error,)
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        with self.translating(psycopg.Error):
+            # COPY and scripts take no parameters, so libpq quotes all values on this side.
+            self.connection = psycopg.connect(
+                autocommit=True, cursor_factory=psycopg.ClientCursor, **_parameters(address)
+            )
+        for name in ("json", "jsonb", "uuid"):
+            self.connection.adapters.register_loader(name, TextLoader)
+        self.execute(_SETTINGS)
+        if address.name == WAREHOUSE:
+            for setting in ("role", "search_path"):
+                if value := address.options.get(setting):
+                    self.execute(Sql(f"select set_config('{setting}', ", Value(value), ", false)"))
+
+    def with_values(self, sql: Sql) -> str:
+        text, values = self.dialect.render(sql)
+        return psycopg.ClientCursor(self.connection).mogrify(text, values or None)
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
+
+    def end(self, commit: bool) -> None:
+        # COMMIT would roll back a failed transaction, and say nothing.
+        failed = self.connection.info.transaction_status == psycopg.pq.TransactionStatus.INERROR
+        super().end(commit)
+        if commit and failed:
+            raise DatabaseError(
+                f"Connection '{self.address.name}': a statement failed, so its transaction was "
+                "rolled back. Run the load again."
+            )
+
+    def cancel(self) -> None:
+        try:
+            self.connection.cancel_safe(timeout=5)
+        except psycopg.Error:
+            # The server does not answer, so only ending the connection ends the wait for it.
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.fromfd(self.connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
+
+    def is_transient(self, error: Exception) -> bool:
+        if state := getattr(error, "sqlstate", None):
+            return bool(state.startswith(_TRANSIENT_STATES))
+        is_lost = hasattr(self, "connection") and self.connection.broken
+        return is_lost or bool(_TRANSIENT_WORDS.search(str(error)))
+
+    @contextmanager
+    def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
+        with super().translating(*driver_errors):
+            try:
+                yield
+            except psycopg.Error as error:
+                # The full text quotes the statement and the row, which may hold masked values.
+                if message := error.diag.message_primary:
+                    place = re.search(r"^COPY .*(column [^:\n]+)", error.diag.context or "")
+                    parts = [
+                        message + (f", in {place[1]}" if place else ""),
+                        error.diag.message_hint,
+                    ]
+                    error.args = (". ".join(filter(None, parts)),)
+                raise
+
+
+def _parameters(address: Address) -> dict[str, Any]:
+    options = dict(address.options)
+    if address.name == WAREHOUSE:  # dbt's target also holds settings that only dbt knows
+        known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+        options = {name: value for name, value in options.items() if name in known}
+    given = {
+        "host": address.host,
+        "port": address.port,
+        "user": address.user,
+        "password": address.password,
+        "dbname": address.path,
+    }
+    return {
+        **_DEFAULTS,
+        **{name: value for name, value in given.items() if value},
+        **options,
+        "client_encoding": "utf8",
+    }
