@@ -1,0 +1,130 @@
+"""How a text file separates its fields, as its first lines show."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from headrace.formats.base import ReadOptions
+from headrace.formats.headers import HEAD_ROWS, Row
+from headrace.formats.limits import MAX_RECORD_BYTES
+
+# The comma comes last: on a tie, it is the one most likely to be part of the values.
+_DELIMITERS = ("\t", ";", "|", "\x01", "¦", ",")
+_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
+# Unicode keeps this code point out of all text. It stands for a delimiter of many characters.
+_STAND_IN = "\ufdd0"
+NO_DELIMITER = "\x1f"
+
+_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,(?:\d\d?|\d{4,})")
+_DECIMAL_POINT = re.compile(r"-?\d[\d,\s]*\.(?:\d\d?|\d{4,})")
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str = '"'
+    escape: str = ""
+    padded: bool = False
+    """A space follows each delimiter, and is no part of the value."""
+
+    def split(self, lines: Iterable[str], *, strict: bool) -> Iterator[tuple[int, list[str]]]:
+        """Each record's fields, after the count of lines used so far. May raise csv.Error."""
+        delimiter = self.delimiter
+        if len(delimiter) > 1:
+            lines = (line.replace(self.delimiter, _STAND_IN) for line in lines)
+            delimiter = _STAND_IN
+        reader = csv.reader(
+            self._with_quotes_doubled(lines, delimiter) if self.escape else lines,
+            delimiter=delimiter,
+            quotechar=self.quote or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=self.padded,
+            strict=strict,
+        )
+        for fields in reader:
+            if delimiter == _STAND_IN:
+                fields = [field.replace(_STAND_IN, self.delimiter) for field in fields]
+            yield reader.line_num, fields
+
+    def head(self, text: str, count: int = HEAD_ROWS) -> list[Row]:
+        """The first records, each under the number of the line on which it starts."""
+        rows, line = [], 1
+        for used, fields in islice(self.split(io.StringIO(text, newline=""), strict=False), count):
+            if line > 1 or not _EXCEL_HINT.match(text):
+                rows.append(Row(line, fields))
+            line = used + 1
+        return rows
+
+    def _with_quotes_doubled(self, lines: Iterable[str], delimiter: str) -> Iterator[str]:
+        """Python's own escapes act outside quotes too, and would take the \\ out of C:\\data."""
+        quote, escape, delimiter = map(re.escape, (self.quote, self.escape, delimiter))
+        inside = rf"(?:{escape}[{quote}{escape}]|{quote}{quote}|[^{quote}])*+"
+        quoted = re.compile(rf"(?<![^{delimiter}]){quote}{inside}({quote}?)")
+        escaped = re.compile(rf"{escape}([{quote}{escape}])")
+        reopened = ""
+
+        def doubled(field: re.Match[str]) -> str:
+            nonlocal reopened
+            reopened = "" if field[1] else self.quote
+            return escaped.sub(lambda found: found[1] * (1 + (found[1] == self.quote)), field[0])
+
+        for line in lines:
+            # A value that runs on from the line before is given an opening quote for a moment.
+            added = reopened
+            yield quoted.sub(doubled, added + line)[len(added) :]
+
+
+def find_dialect(text: str, options: ReadOptions) -> Dialect:
+    quote = '"' if options.quote is None else options.quote
+    escape = options.escape if quote and options.escape not in (None, quote) else ""
+    if options.delimiter:
+        delimiters = [delimiter_named(options.delimiter)]
+    elif hint := _EXCEL_HINT.match(text):
+        delimiters = [hint[1]]
+    else:
+        delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
+    candidates = [Dialect(delimiter, quote, escape or "") for delimiter in delimiters]
+    if len(candidates) > 1:
+        return max(candidates, key=lambda dialect: _agreement(dialect.head(text)))
+    return candidates[0]
+
+
+def delimiter_named(setting: str) -> str:
+    return _NAMES.get(setting.lower(), setting)
+
+
+def is_padded(header: Row) -> bool:
+    later = [cell for cell in header.cells[1:] if cell]
+    return bool(later) and all(cell.startswith(" ") for cell in later)
+
+
+def decimal_mark(dialect: Dialect, rows: Sequence[Row]) -> str | None:
+    """The mark that the first rows' numbers agree on, or else the one that the delimiter allows."""
+    cells = [cell.strip() for row in rows for cell in row.cells if cell]
+    comma = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell)
+    if dialect.delimiter == "," and not comma:
+        return "."
+    point = any(_DECIMAL_POINT.fullmatch(cell) for cell in cells if "." in cell)
+    return None if comma == point else "," if comma else "."
+
+
+def _agreement(rows: Sequence[Row]) -> int:
+    """How many rows have the most usual number of fields, where they are split at all.
+
+    A split through a quoted value leaves a field that ends in a quote, and does not count.
+    """
+    widths = Counter(
+        len(row.cells)
+        for row in rows
+        if len(row.cells) > 1 and not any(cell and cell.count('"') % 2 for cell in row.cells)
+    )
+    return max(widths.values(), default=0)

@@ -1,0 +1,142 @@
+"""Blocks of delimited text as grids.
+
+Arrow parses a block in which every quote and row is regular. It forgives bad quotes by joining
+rows and dropping characters, so any other block goes through Python's strict parser.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from headrace.formats.base import FileError, Reject
+from headrace.formats.delimited.dialects import Dialect
+from headrace.formats.grids import Grid, Numbers
+
+_QUOTE, _LINE_FEED = ord('"'), ord("\n")
+_END_OF_DOS_FILE = "\x1a"
+
+
+@dataclass
+class Parsed:
+    grid: Grid
+    next_line: int
+    rest: bytes
+    """The start of a record that the next block ends."""
+    rejects: list[Reject] = field(default_factory=list)
+    """Their rows are in the grid as far as they fit, since they may prove to be notes."""
+
+
+class Parser:
+    def __init__(self, dialect: Dialect, width: int) -> None:
+        self._dialect = dialect
+        self._width = width
+        self._names = [str(at) for at in range(width)]
+
+    def parse(self, block: bytes, first_line: int, *, last: bool) -> Parsed:
+        """Parse a block that starts with a record and, unless it is the last, ends with a line."""
+        delimiter = self._dialect.delimiter
+        simple = self._dialect == Dialect(delimiter) and len(delimiter.encode()) == 1
+        parsed = self._parse_regular(block, first_line, last) if simple and block else None
+        return parsed or self._parse_any(block, first_line, last)
+
+    def _parse_regular(self, block: bytes, first_line: int, last: bool) -> Parsed | None:
+        if last and not block.endswith(b"\n"):
+            block += b"\n"
+        codes = np.frombuffer(block, np.uint8)
+        line_ends = np.flatnonzero(codes == _LINE_FEED)
+        # For each record, the index in `line_ends` of the one that ends it.
+        record_ends = np.arange(len(line_ends))
+        if b'"' in block:
+            quotes = np.flatnonzero(codes == _QUOTE)
+            if (last and len(quotes) % 2) or not self._quotes_are_regular(codes, quotes):
+                return None
+            record_ends = np.flatnonzero(np.searchsorted(quotes, line_ends) % 2 == 0)
+        if not len(record_ends):
+            return None
+        size = int(line_ends[record_ends[-1]]) + 1
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(memoryview(block)[:size]),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=size + 1, column_names=self._names
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=self._dialect.delimiter,
+                    ignore_empty_lines=False,
+                    newlines_in_values=True,
+                ),
+                arrow_csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(self._names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != len(record_ends):  # some lines end in a lone carriage return
+            return None
+        (batch,) = table.combine_chunks().to_batches()
+        lines = first_line + np.concatenate([[0], record_ends + 1])
+        return Parsed(Grid(batch.columns, lines[:-1]), int(lines[-1]), block[size:])
+
+    def _quotes_are_regular(self, codes: np.ndarray, quotes: Numbers) -> bool:
+        """Whether each quote opens a field, closes one, or is half of a doubled quote."""
+        is_border = np.zeros(256, bool)
+        is_border[list(b'"\r\n' + self._dialect.delimiter.encode())] = True
+        # Before the first byte, index -1 finds the block's final line end.
+        before, after = codes[quotes[::2] - 1], codes.take(quotes[1::2] + 1, mode="wrap")
+        return bool(is_border[before].all() and is_border[after].all())
+
+    def _parse_any(self, block: bytes, first_line: int, last: bool) -> Parsed:
+        text = block.decode()
+        lines = io.StringIO(text.rstrip(_END_OF_DOS_FILE) if last else text, newline="").readlines()
+        rows, numbers, rejects = [], [], []
+        done = 0
+
+        def take(fields: list[str], end: int, fault: str | None = None) -> None:
+            nonlocal done
+            if len(fields) != self._width:
+                if any(map(str.strip, fields)):
+                    count = f"{len(fields)} field{'s' * (len(fields) != 1)}"
+                    fault = fault or f"It has {count} where the table has {self._width}."
+                else:
+                    fields = []
+                fields = (fields + [""] * self._width)[: self._width]
+            if fault:
+                rejects.append(Reject(first_line + done, fault, "".join(lines[done:end]).rstrip()))
+            rows.append([field or None for field in fields])
+            numbers.append(first_line + done)
+            done = end
+
+        while done < len(lines):
+            start = done
+            try:
+                remaining = map(lines.__getitem__, range(start, len(lines)))
+                for used, fields in self._dialect.split(remaining, strict=True):
+                    take(fields, start + used)
+            except csv.Error as error:
+                if "unexpected end of data" in str(error):
+                    if not last:
+                        break
+                    if not text.endswith(("\n", "\r")):
+                        raise FileError(
+                            f"Line {first_line + done}: A quote opens and the file ends before it "
+                            "closes. The file is probably truncated: have it delivered again."
+                        ) from None
+                take(*self._with_stray_quotes(lines[done], done))
+        grid = Grid.of_rows(rows, numbers, self._width)
+        return Parsed(grid, first_line + done, "".join(lines[done:]).encode(), rejects)
+
+    def _with_stray_quotes(self, line: str, at: int) -> tuple[list[str], int, str | None]:
+        """Programs that never quote, such as bcp, write a value's own quotes as they are."""
+        fields = line.rstrip("\r\n").split(self._dialect.delimiter)
+        paired = not any(field.count('"') % 2 for field in fields) and '\\"' not in line
+        fault = None if paired else "A quote is not closed, or one inside a value is not doubled."
+        return fields, at + 1, fault

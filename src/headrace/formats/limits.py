@@ -1,0 +1,47 @@
+"""The sizes past which a file is refused, since it is a mistake or would exhaust the machine."""
+
+from headrace.formats.base import FileError
+
+MEGABYTE = 1 << 20
+
+MAX_COLUMNS = 4096
+MAX_CHILD_TABLES = 256
+MAX_DEPTH = 64
+MAX_RECORD_BYTES = 32 * MEGABYTE
+MAX_SHEET_CELLS = 200_000_000
+MAX_UNPACKED_BYTES = 256 * 1024 * MEGABYTE
+# Real data packs 3 to 30 times, and the most that zip and gzip can do is about 1,030.
+MAX_PACKING_RATIO = 500
+ANY_RATIO_BYTES = 256 * MEGABYTE
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise FileError(
+            f"It has more than {MAX_COLUMNS:,} columns, which is the limit. "
+            "Set 'range' or 'records' to read a part of it."
+        )
+
+
+def check_record_size(size: int, place: str) -> None:
+    if size > MAX_RECORD_BYTES:
+        raise FileError(
+            f"{place} runs on for more than {MAX_RECORD_BYTES // MEGABYTE} MB, the limit for one "
+            "cell or record. Look there for a quote or bracket that is never closed."
+        )
+
+
+def check_unpacked_size(unpacked: int, packed: int) -> None:
+    allowed = min(max(ANY_RATIO_BYTES, packed * MAX_PACKING_RATIO), MAX_UNPACKED_BYTES)
+    if unpacked > allowed:
+        raise FileError(
+            f"It unpacks to more than {allowed // MEGABYTE:,} MB, the limit for a file of "
+            f"{packed:,} bytes. If it is what you expect, unpack it and load the result."
+        )
+
+
+def too_deep() -> FileError:
+    return FileError(
+        f"It is nested more than {MAX_DEPTH} levels deep, which is the limit. "
+        "Use format=binary to copy it unread."
+    )

@@ -1,0 +1,134 @@
+"""Nested records as flat tables: an object becomes prefixed columns, an array a child table."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.columns import TablePath
+from headrace.formats.base import FileError, Part, text_columns, unused_name
+from headrace.formats.grids import Numbers
+from headrace.formats.limits import MAX_CHILD_TABLES, MAX_DEPTH, check_columns, too_deep
+
+# The keys that lead from a record to a value. Entering an array adds none.
+Keys = tuple[str, ...]
+
+OWN_TEXT = "#text"
+"""The key under which an XML element that has attributes or children keeps its text."""
+BARE_NAME = "value"
+"""The name for an array's items where they are not objects."""
+_NO_FIELDS: dict[str, Any] = {}
+
+
+@dataclass
+class _Rows:
+    """One table's share of a batch of records."""
+
+    path: TablePath
+    keys: Keys
+    records: Numbers
+    positions: tuple[Numbers, ...] = ()
+    columns: dict[Keys, pa.Array] = field(default_factory=dict)
+    arrays: dict[Keys, list[Any]] = field(default_factory=dict)
+
+
+class Flattener:
+    """Flattens a file's records batch by batch, keeping the names that it gives."""
+
+    def __init__(self, arrays: Collection[Keys] = ()) -> None:
+        self._arrays = arrays
+        """Where a lone value counts as an array of one."""
+        self._names: dict[TablePath, dict[Keys, str]] = {}
+
+    def parts(self, records: list[Any], numbers: Numbers) -> Iterator[Part]:
+        return self._table(_Rows((), (), numbers), records)
+
+    def _table(self, rows: _Rows, items: list[Any]) -> Iterator[Part]:
+        if items:
+            self._gather(rows, (), items)
+        if len(self._names) > MAX_CHILD_TABLES:
+            raise FileError(
+                f"Its arrays make more than {MAX_CHILD_TABLES} child tables, which is the limit. "
+                "Set 'records' to read a part of it."
+            )
+        names = [self._name(rows.path, keys) for keys in rows.columns]
+        records = pa.array(rows.records)
+        # A batch knows its length only from a column, and records may have no fields.
+        batch = pa.record_batch([*rows.columns.values(), records], [*names, ""])
+        batch = batch.remove_column(len(names))
+        positions = tuple(map(pa.array, rows.positions))
+        yield Part(rows.path, text_columns(names), batch, records, positions, decimal_mark=".")
+        for keys, arrays in rows.arrays.items():
+            lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
+            if total := int(lengths.sum()):
+                position = np.arange(1, total + 1) - np.repeat(lengths.cumsum() - lengths, lengths)
+                child = _Rows(
+                    (*rows.path, self._name(rows.path, keys)),
+                    rows.keys + keys,
+                    np.repeat(rows.records, lengths),
+                    (*(np.repeat(outer, lengths) for outer in rows.positions), position),
+                )
+                yield from self._table(child, list(chain.from_iterable(arrays)))
+
+    def _gather(self, rows: _Rows, keys: Keys, values: list[Any]) -> None:
+        """Sort one field's values into a column, further fields and arrays, as each may be any."""
+        if len(rows.keys) + len(keys) > MAX_DEPTH or len(rows.path) > MAX_DEPTH:
+            raise too_deep()
+        if keys and rows.keys + keys in self._arrays:
+            rows.arrays[keys] = [v if type(v) is list else [v] * (v is not None) for v in values]
+            return
+        kinds = set(map(type, values))
+        if list in kinds:
+            rows.arrays[keys] = _only(list, values, kinds, ())
+        fields: dict[str, None] = {}
+        if dict in kinds:
+            objects = _only(dict, values, kinds, _NO_FIELDS)
+            fields = dict.fromkeys(chain.from_iterable(objects))
+            check_columns(len(fields))
+            if OWN_TEXT in fields and all(type(o.get(OWN_TEXT, "")) is str for o in objects):
+                del fields[OWN_TEXT]
+                values = [v.get(OWN_TEXT) if type(v) is dict else v for v in values]
+                kinds = set(map(type, values))
+        if kinds - {list, dict, NoneType} or kinds == {NoneType}:
+            rows.columns[keys] = _as_text(values, kinds)
+            check_columns(len(rows.columns))
+        for name in fields:
+            try:
+                inner = list(map(itemgetter(name), objects))
+            except KeyError:
+                inner = [item.get(name) for item in objects]
+            self._gather(rows, (*keys, name), inner)
+
+    def _name(self, path: TablePath, keys: Keys) -> str:
+        names = self._names.setdefault(path, {})
+        if keys not in names:
+            names[keys] = unused_name(".".join(keys) or BARE_NAME, names.values())
+            check_columns(len(names))
+        return names[keys]
+
+
+def _only(kind: type, values: list[Any], kinds: set[type], otherwise: Any) -> list[Any]:
+    return values if len(kinds) == 1 else [v if type(v) is kind else otherwise for v in values]
+
+
+def _as_text(values: list[Any], kinds: set[type]) -> pa.Array:
+    """Fractions are already text, with their digits as written."""
+    kinds = kinds - {NoneType}
+    try:
+        if kinds <= {str}:
+            return pa.array(values, pa.string())
+        if kinds in ({int}, {bool}):
+            return pa.array(values, pa.int64() if int in kinds else pa.bool_()).cast(pa.string())
+    except OverflowError:
+        pass
+    texts = [
+        v if type(v) is str else str(v).lower() if isinstance(v, int) else None for v in values
+    ]
+    return pa.array(texts, pa.string())

@@ -1,0 +1,143 @@
+"""Read JSON: an array, a document that wraps one, lines, or a run of objects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace.formats.base import FileError, OnReject, Part, ReadOptions, refuse
+from headrace.formats.decoding import Text
+from headrace.formats.limits import MAX_RECORD_BYTES, MEGABYTE, too_deep
+from headrace.formats.nested.documents import Wrappers, at_keys, evident_keys, stated_keys
+from headrace.formats.nested.flattening import Flattener, Keys
+from headrace.formats.nested.json_document import LargeDocument, first_value_ends
+from headrace.formats.nested.json_values import Decoder
+
+BLOCK_BYTES = 2 * MEGABYTE
+
+# Records, and the line on which each starts, or 0 where only their order is known.
+Batch = tuple[list[Any], Sequence[int]]
+
+
+def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
+    source = _Source(path, options, str, find_records=True)
+    flattener = Flattener()
+    last = 0
+    with _extremes_refused():
+        for records, lines in source.batches(on_reject):
+            if records:
+                steps = np.arange(len(records))
+                numbers = np.maximum.accumulate(np.maximum(lines - steps, last + 1)) + steps
+                last = int(numbers[-1])
+                yield from flattener.parts(records, numbers)
+    if source.notices or not last:
+        yield replace(next(flattener.parts([], np.zeros(0, np.int64))), notices=source.notices)
+
+
+def read_records(path: Path, options: ReadOptions) -> Iterator[Any]:
+    source = _Source(path, replace(options, outer_values=False), _number, find_records=False)
+    with _extremes_refused():
+        for records, _ in source.batches(refuse):
+            yield from records
+
+
+class _Source:
+    def __init__(
+        self, path: Path, options: ReadOptions, fraction: Callable[[str], Any], find_records: bool
+    ) -> None:
+        self._text = Text(path, options.encoding)
+        self._size = path.stat().st_size
+        self._options = options
+        self._decoder = Decoder(fraction)
+        self._finds_records = find_records and options.format == "json"
+        self._wrappers = Wrappers(wanted=options.outer_values)
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self._text.notices + self._wrappers.notices
+
+    def batches(self, on_reject: OnReject) -> Iterator[Batch]:
+        if self._size > 2 * BLOCK_BYTES and self._is_one_long_value():
+            document = LargeDocument(self._text, self._decoder, BLOCK_BYTES)
+            outlines = document.outlines()
+            paths = [self._keys(outline, len(outlines) == 1) for outline in outlines]
+            if all(isinstance(_at(o, keys), list) for o, keys in zip(outlines, paths, strict=True)):
+                for outline, keys in zip(outlines, paths, strict=True):
+                    for records in document.items(at_keys(outline, keys)):
+                        yield self._wrappers.spread(outline, keys, records), [0] * len(records)
+                return
+            if self._size > MAX_RECORD_BYTES and len(outlines) == 1:
+                raise FileError(
+                    "It is too large to be one record, and no single array holds its records. "
+                    "Set 'records' to the dotted path of the array to read."
+                )
+        yield from self._run(on_reject)
+
+    def _is_one_long_value(self) -> bool:
+        start = next(self._text.blocks(BLOCK_BYTES)).lstrip()
+        openers = (b"[", b"{") if self._options.format == "json" else (b"[",)
+        # In lines of objects, a first line that is broken must not pass for a long value.
+        is_lines = start.startswith(b"{") and start.partition(b"\n")[2].startswith(b"{")
+        return start.startswith(openers) and not is_lines and not first_value_ends(start)
+
+    def _run(self, on_reject: OnReject) -> Iterator[Batch]:
+        run = (batch for batch in self._decoder.run(self._blocks(), on_reject) if batch[0])
+        first = list(islice(run, 2))
+        if not first and self._options.format == "json":
+            raise FileError("It holds no JSON value: it is blank.")
+        is_alone = sum(len(values) for values, _ in first) == 1
+        for values, lines in chain(first, run):
+            if not (is_alone or self._options.records or list in set(map(type, values))):
+                yield values, lines
+                continue
+            records: list[Any] = []
+            for value in values:
+                keys = self._keys(value, is_alone)
+                records += self._wrappers.spread(value, keys, at_keys(value, keys))
+            yield records, [0] * len(records)
+
+    def _blocks(self) -> Iterator[tuple[bytes, bool]]:
+        """Cut at a line end where there is one; a run of objects may have none."""
+        held = b""
+        for block in self._text.blocks(BLOCK_BYTES):
+            if len(held) >= BLOCK_BYTES // 2:
+                cut = held.rfind(b"\n") + 1 or held.rfind(b"}") + 1
+                yield held[:cut], False
+                held = held[cut:]
+            held += block
+        yield held, True
+
+    def _keys(self, document: Any, is_alone: bool) -> Keys:
+        if self._options.records:
+            return stated_keys(document, self._options.records)
+        return evident_keys(document) if is_alone and self._finds_records else ()
+
+
+def _at(document: Any, keys: Keys) -> Any:
+    return _at(document[keys[0]], keys[1:]) if keys else document
+
+
+def _number(text: str) -> float | Decimal:
+    """A float, unless that would change the digits."""
+    exact, near = Decimal(text), float(text)
+    return near if not exact.is_finite() or Decimal(repr(near)) == exact else exact
+
+
+@contextmanager
+def _extremes_refused() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise too_deep() from None
+    except UnicodeEncodeError:
+        raise FileError(
+            "A string has half of a surrogate pair, such as \\ud83d alone, which is not text. "
+            "It was probably cut in the middle of an emoji: have the file written again."
+        ) from None

@@ -1,0 +1,96 @@
+"""xls, xlsb and ods workbooks, which the calamine library reads."""
+
+from __future__ import annotations
+
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import python_calamine as calamine
+from lxml import etree
+
+from headrace.formats.areas import Area
+from headrace.formats.grids import Grid
+from headrace.formats.workbooks.cell_text import duration_text, number_text
+from headrace.formats.workbooks.sheets import Sheet, check_sheet_size
+
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_VALUE_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
+
+
+class Calamine:
+    def __init__(self, path: Path, ods: ZipFile | None = None) -> None:
+        self._ods = ods
+        try:
+            # Given a path, calamine would go by its extension, which a local copy may lack.
+            with path.open("rb") as file:
+                self._book = calamine.CalamineWorkbook.from_filelike(file)
+        except calamine.CalamineError as error:
+            raise ValueError(str(error)) from None
+        self.visible = {
+            sheet.name: sheet.visible == calamine.SheetVisibleEnum.Visible
+            for sheet in self._book.sheets_metadata
+            if sheet.typ == calamine.SheetTypeEnum.WorkSheet
+        }
+
+    def sheet(self, name: str) -> Sheet:
+        try:
+            sheet = self._book.get_sheet_by_name(name, load_merged_cells=not self._ods)
+        except calamine.CalamineError as error:
+            raise ValueError(str(error)) from None
+        bottom, right = sheet.end or (0, 0)
+        check_sheet_size(bottom + 1, right + 1)
+        cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [list(map(_text, row)) for row in cells]
+        if self._ods:
+            merges = _scan_ods(self._ods, name, rows)
+        else:
+            spans = sheet.merged_cell_ranges
+            merges = [Area(top + 1, left, end + 1, last) for (top, left), (end, last) in spans]
+        return Sheet(Grid.of_rows(rows, range(1, len(rows) + 1), 0), merges)
+
+
+def _text(cell: Any) -> str | None:
+    match cell:
+        case str():
+            return cell or None
+        case float():
+            return number_text(cell)
+        case int():
+            return str(cell).lower()
+        case datetime() | time():
+            text = str(cell).removesuffix("000") if cell.microsecond else str(cell)
+            return text.removesuffix(" 00:00:00")
+        case date():
+            return str(cell)
+        case timedelta():
+            return duration_text(cell)
+    return str(cell.value)
+
+
+def _scan_ods(archive: ZipFile, name: str, rows: list[list[str | None]]) -> list[Area]:
+    """Find the merged ranges, and put in the error cells, since calamine gives neither for ods."""
+    merges = []
+    top = 1
+    with archive.open("content.xml") as content:
+        for _, row in etree.iterparse(content, tag=f"{_TABLE}table-row", resolve_entities=False):
+            if next(row.iterancestors(f"{_TABLE}table")).get(f"{_TABLE}name") == name:
+                left, height = 0, _count(row, "rows-repeated")
+                for cell in row:
+                    down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
+                    width = _count(cell, "columns-repeated")
+                    if down * across > 1:
+                        merges.append(Area(top, left, top + down - 1, left + across - 1))
+                    if cell.get(_VALUE_TYPE) == "error":
+                        for cells in rows[top - 1 : top - 1 + height]:
+                            for at in range(len(cells))[left : left + width]:
+                                cells[at] = "".join(cell.itertext())
+                    left += width
+                top += height
+            row.clear()
+    return merges
+
+
+def _count(element: Any, attribute: str) -> int:
+    return int(element.get(f"{_TABLE}number-{attribute}", 1))

@@ -1,0 +1,148 @@
+"""Read the table in a workbook's sheet, or in each of several."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pyarrow as pa
+
+from headrace.errors import suggest
+from headrace.formats.areas import Area, cell_name
+from headrace.formats.base import FileError, OnReject, Part, ReadOptions, text_columns, unused_name
+from headrace.formats.grids import Grid, Table
+from headrace.formats.headers import HEAD_ROWS, find_header
+from headrace.formats.limits import check_columns
+from headrace.formats.series import Series
+from headrace.formats.workbooks.opening import damage_named, opened
+from headrace.formats.workbooks.sheets import Sheet, Workbook
+
+_PART_CELLS = 600_000
+_PROSE_SHEET = re.compile(
+    r"read ?me|notes?|cover(?: ?(?:page|sheet))?|contents|about|info|instructions|metadata",
+    re.IGNORECASE,
+)
+
+
+def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
+    with opened(path) as book:
+        if not options.sheet:
+            name, sheet, notices = _evident_sheet(book)
+            yield from Series("sheet").continued(_parts(name, sheet, options), notices)
+        elif single := _stated_sheet(book, options.sheet):
+            yield from _parts(single, _load(book, single), options)
+        else:
+            series = Series("sheet")
+            for name, sheet in _matching_sheets(book, options.sheet):
+                parts = series.continued(_parts(name, sheet, options))
+                yield from (_with_sheet_name(part, name) for part in parts)
+
+
+def _load(book: Workbook, name: str) -> Sheet:
+    with damage_named():
+        sheet = book.sheet(name)
+    return replace(sheet, grid=sheet.grid.without_blank_rows())
+
+
+def _filled_sheets(book: Workbook, names: list[str]) -> Iterator[tuple[str, Sheet]]:
+    sheets = ((name, _load(book, name)) for name in names if book.visible[name])
+    return ((name, sheet) for name, sheet in sheets if len(sheet.grid))
+
+
+def _evident_sheet(book: Workbook) -> tuple[str, Sheet, tuple[str, ...]]:
+    """The only visible sheet with anything in it, or else the only one with a table."""
+    filled: dict[str, Sheet] = {}
+    tables = []
+    for name, sheet in _filled_sheets(book, list(book.visible)):
+        filled[name] = sheet
+        wide_rows = sum(len(row.filled) > 1 for row in sheet.grid[:HEAD_ROWS].rows())
+        tables += [name] * (wide_rows > 0 and not _PROSE_SHEET.fullmatch(name.strip()))
+        if len(tables) > 1:
+            break
+    if not filled:
+        raise FileError("No visible sheet has anything in it. To read a hidden one, set 'sheet'.")
+    chosen = tables or [name for name in filled if not _PROSE_SHEET.fullmatch(name)] or list(filled)
+    if len(chosen) > 1:
+        raise FileError(
+            f"Several sheets hold data. Set 'sheet' to one of {', '.join(book.visible)}; "
+            "or to a pattern such as * to read them as one table."
+        )
+    name = chosen[0]
+    others = ", ".join(other for other in filled if other != name)
+    notice = f"Sheet '{name}' was read, and not {others}. To choose, set 'sheet'."
+    return name, filled[name], (notice,) if others else ()
+
+
+def _stated_sheet(book: Workbook, wanted: str) -> str | None:
+    """The sheet of this name or number. None for a pattern, as no name may contain * or ?."""
+    names = list(book.visible)
+    for name in (wanted, *(n for n in names if n.strip().casefold() == wanted.strip().casefold())):
+        if name in names:
+            return name
+    if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    if re.search("[*?]", wanted):
+        return None
+    raise FileError(f"It has no sheet '{wanted}'. {suggest(wanted, names)}")
+
+
+def _matching_sheets(book: Workbook, pattern: str) -> Iterator[tuple[str, Sheet]]:
+    names = [name for name in book.visible if fnmatchcase(name.casefold(), pattern.casefold())]
+    sheets = _filled_sheets(book, names)
+    if not (first := next(sheets, None)):
+        raise FileError(f"No sheet with data matches '{pattern}'. {suggest('', book.visible)}")
+    yield first
+    yield from sheets
+
+
+def _parts(name: str, sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
+    try:
+        yield from _table(sheet, options)
+    except FileError as error:
+        raise FileError(f"Sheet '{name}': {error}") from None
+
+
+def _table(sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
+    area = Area.parse(options.range)
+    for row, column in sheet.uncalculated:
+        if area.top <= row <= area.bottom and area.left <= column <= area.right:
+            raise FileError(
+                f"Cell {cell_name(row, column)} is a formula whose result was never calculated. "
+                "Open the workbook in Excel and save it, or set 'range' to leave the cell out."
+            )
+    # The layout shows best before merged cells are filled, when a title is still a single cell.
+    columns = _used_columns(sheet.grid, area)
+    grid = Grid(sheet.grid.columns[columns], sheet.grid.numbers)
+    top = options.header_row[0] if options.header_row else area.top
+    header = find_header(grid.between(top, area.bottom)[:HEAD_ROWS].rows(), options.header_row)
+    first_row, last_row, notices = max(header.end + 1, area.top), area.bottom, [*header.notices]
+    if not area.has_bottom:
+        footer, footer_notices = grid.between(first_row, last_row).footer(whole=True)
+        last_row = footer - 1 if footer else last_row
+        notices += footer_notices
+    filled = sheet.merges_filled(last_row)
+    grid = Grid(filled.columns[columns], filled.numbers)
+    if not grid.columns:
+        raise FileError(f"There is nothing in {options.range or 'it'}.")
+    check_columns(sum(column.null_count < len(grid) for column in grid.columns))
+    names = [row for number in header.rows for row in grid.between(number, number).rows()]
+    table = Table(names, len(grid.columns), decimal_mark=".")
+    body = grid.between(first_row, last_row)
+    step = max(1, _PART_CELLS // len(grid.columns))
+    for start in range(0, len(body) or 1, step):
+        yield table.part(body[start : start + step], () if start else notices)
+
+
+def _used_columns(grid: Grid, area: Area) -> slice:
+    """Without a range, the table starts at the first column that has anything in it."""
+    used = (at for at, column in enumerate(grid.columns) if column.null_count < len(grid))
+    return slice(next(used, 0), None) if area == Area() else area.columns
+
+
+def _with_sheet_name(part: Part, name: str) -> Part:
+    column = unused_name("sheet", part.batch.column_names)
+    batch = part.batch.append_column(column, pa.repeat(name, len(part.batch)))
+    return replace(part, columns=text_columns(batch.column_names), batch=batch)

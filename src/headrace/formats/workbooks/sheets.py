@@ -1,0 +1,68 @@
+"""What every kind of workbook gives: named sheets of text cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.formats.areas import Area
+from headrace.formats.base import FileError
+from headrace.formats.grids import Grid
+from headrace.formats.limits import MAX_SHEET_CELLS
+
+
+@dataclass
+class Sheet:
+    grid: Grid
+    """Column A comes first. Blank rows may be left out."""
+    merges: list[Area]
+    uncalculated: list[tuple[int, int]] = field(default_factory=list)
+    """The row and column of each formula whose result the file does not store."""
+
+    def merges_filled(self, last_row: int) -> Grid:
+        """The cells down to a row, with each merged range's value in all of its cells."""
+        grid = self.grid.between(1, last_row)
+        present = set(grid.numbers.tolist()) if self.merges else set()
+        merges = [m for m in self.merges if m.top in present and m.left < len(grid.columns)]
+        if not merges:
+            return grid
+        height = min(max(int(grid.numbers[-1]), *(merge.bottom for merge in merges)), last_row)
+        width = max(len(grid.columns), *(merge.right + 1 for merge in merges))
+        check_sheet_size(height, width)
+        covering: list[list[Area]] = [[] for _ in range(width)]
+        for merge in merges:
+            for column in covering[merge.columns]:
+                column.append(merge)
+        # Index into all the cells, column after column; -1 is a blank.
+        cells = pa.chunked_array(grid.columns).combine_chunks()
+        index_of_row = np.full(height + 1, -1)
+        index_of_row[grid.numbers] = np.arange(len(grid))
+        columns = []
+        for at, over in enumerate(covering):
+            sources = np.full(height + 1, -1)
+            if at < len(grid.columns):
+                sources[grid.numbers] = at * len(grid) + np.arange(len(grid))
+            for merge in over:
+                sources[merge.top : merge.bottom + 1] = (
+                    merge.left * len(grid) + index_of_row[merge.top]
+                )
+            columns.append(cells.take(pa.array(sources[1:], mask=sources[1:] < 0)))
+        return Grid(columns, np.arange(1, height + 1))
+
+
+class Workbook(Protocol):
+    visible: dict[str, bool]
+    """The worksheets' names in order, each with whether Excel shows it."""
+
+    def sheet(self, name: str) -> Sheet: ...
+
+
+def check_sheet_size(rows: int, columns: int) -> None:
+    if rows * columns > MAX_SHEET_CELLS:
+        raise FileError(
+            f"The sheet spans {rows:,} rows and {columns:,} columns, and the limit is "
+            f"{MAX_SHEET_CELLS:,} cells. Clear any stray cell far from the table."
+        )

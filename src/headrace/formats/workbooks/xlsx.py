@@ -1,0 +1,214 @@
+"""An xlsx or xlsm workbook, read as the Office Open XML standard (ECMA-376) lays it out."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.formats.areas import Area
+from headrace.formats.grids import Grid, Numbers
+from headrace.formats.limits import MEGABYTE, check_record_size
+from headrace.formats.workbooks import xlsx_cells
+from headrace.formats.workbooks.cell_text import stored_numbers_text
+from headrace.formats.workbooks.sheets import Sheet, check_sheet_size
+from headrace.formats.workbooks.xlsx_cells import Cells, parse, without_escapes
+
+BLOCK_BYTES = MEGABYTE
+_LAST_COLUMN = 16_383
+# The formats that have a number and no definition. Those from 27 on are East Asian and Thai.
+_BUILT_IN_FORMATS = {
+    **dict.fromkeys([*range(14, 23), *range(27, 37), 45, 47, *range(50, 59), *range(71, 82)], "d"),
+    **dict.fromkeys([46, 79], "[h]"),
+}
+
+
+class Xlsx:
+    def __init__(self, archive: ZipFile, workbook_part: str) -> None:
+        self._archive = archive
+        self._related = related_parts(archive, workbook_part)
+        workbook = parse(archive.read(workbook_part))
+        properties = workbook.find("{*}workbookPr")
+        is_1904 = properties is not None and properties.get("date1904") in ("1", "true")
+        self._epoch = 1904 if is_1904 else 1900
+        self._parts: dict[str, str] = {}
+        self.visible: dict[str, bool] = {}
+        for sheet in workbook.iterfind("{*}sheets/{*}sheet"):
+            key = next((value for name, value in sheet.items() if name.endswith("}id")), "")
+            kind, part = self._related.get(key, ("", ""))
+            if kind == "worksheet":
+                self._parts[sheet.get("name")] = part
+                self.visible[sheet.get("name")] = sheet.get("state", "visible") == "visible"
+
+    def sheet(self, name: str) -> Sheet:
+        xml = _Pieces(self._archive, self._parts[name], "sheetData", "row")
+        grids, uncalculated = [], []
+        row = 0
+        for piece in xml:
+            if cells := xlsx_cells.plain_cells(piece):
+                row = int(cells.rows.max(initial=row))
+            else:
+                cells, row = xlsx_cells.parsed_cells(xml.parsed(piece), row)
+            uncalculated += cells.uncalculated
+            if len(cells.rows):
+                grids.append(self._grid(cells))
+        merges = xml.outside().iterfind("{*}mergeCells/{*}mergeCell")
+        return Sheet(_joined(grids), [_merged(cell.get("ref")) for cell in merges], uncalculated)
+
+    def _grid(self, cells: Cells) -> Grid:
+        if (
+            cells.rows.min() < 1
+            or not 0 <= cells.columns.min() <= cells.columns.max() <= _LAST_COLUMN
+        ):
+            raise ValueError("a cell lies outside the sheet")
+        readings = [
+            (kind, self._format(style) if kind == "n" else "") for kind, style in cells.kinds
+        ]
+        distinct = list(dict.fromkeys(readings))
+        reading_of_cell = np.array([distinct.index(r) for r in readings])[cells.kind_of_cell]
+        members = [np.flatnonzero(reading_of_cell == at) for at in range(len(distinct))]
+        texts = [
+            self._text(cells.stored.take(indexes), *reading)
+            for reading, indexes in zip(distinct, members, strict=True)
+            if len(indexes)
+        ]
+        order = np.concatenate(members)
+        numbers, row_of_cell = np.unique(cells.rows, return_inverse=True)
+        width = int(cells.columns.max()) + 1
+        check_sheet_size(len(numbers), width)
+        sources = np.full((width, len(numbers)), -1, np.int32)
+        sources[cells.columns[order], row_of_cell[order]] = np.arange(len(order))
+        flat = sources.ravel()
+        laid_out = pa.concat_arrays(texts).take(pa.array(flat, mask=flat < 0))
+        height = len(numbers)
+        return Grid([laid_out.slice(at * height, height) for at in range(width)], numbers)
+
+    def _text(self, stored: pa.Array, kind: str, number_format: str) -> pa.Array:
+        if kind == "n":
+            return stored_numbers_text(stored, number_format, self._epoch)
+        if kind == "s":
+            return self._strings.take(stored.cast(pa.int32()))
+        if kind == "b":
+            return stored.cast(pa.bool_()).cast(pa.string())
+        if kind == "d":
+            spaced = pc.replace_substring(stored, "T", " ")
+            return pc.replace_substring_regex(
+                spaced, r"( 00:00:00)?(\.0+)?Z?$", "", max_replacements=1
+            )
+        return without_escapes(stored)
+
+    def _format(self, style: int) -> str:
+        return self._formats[style] if style < len(self._formats) else ""
+
+    @cached_property
+    def _formats(self) -> list[str]:
+        """The number format of each cell style."""
+        if not (part := self._part("styles")):
+            return []
+        styles = parse(self._archive.read(part))
+        defined = styles.iterfind("{*}numFmts/{*}numFmt")
+        codes = _BUILT_IN_FORMATS | {
+            int(f.get("numFmtId")): f.get("formatCode", "") for f in defined
+        }
+        used = styles.iterfind("{*}cellXfs/{*}xf")
+        return [codes.get(int(style.get("numFmtId", 0)), "") for style in used]
+
+    @cached_property
+    def _strings(self) -> pa.Array:
+        xml = _Pieces(self._archive, self._part("sharedStrings") or "sharedStrings", "sst", "si")
+        arrays = [pa.array([], pa.string())]
+        for piece in xml:
+            plain = xlsx_cells.plain_strings(piece)
+            arrays.append(xlsx_cells.parsed_strings(xml.parsed(piece)) if plain is None else plain)
+        strings = without_escapes(pa.concat_arrays(arrays))
+        return pc.if_else(pc.equal(strings, ""), None, strings)
+
+    def _part(self, wanted: str) -> str | None:
+        return next((part for kind, part in self._related.values() if kind == wanted), None)
+
+
+def related_parts(archive: ZipFile, part: str) -> dict[str, tuple[str, str]]:
+    """The kind and name of each part that this one refers to, by the id that it uses."""
+    folder, name = posixpath.split(part)
+    # Part names are blind to letter case.
+    names = {entry.lower().replace("\\", "/"): entry for entry in archive.namelist()}
+    links = parse(archive.read(names[posixpath.join(folder, "_rels", f"{name}.rels").lower()]))
+    related = {}
+    for link in links.iterfind("{*}Relationship"):
+        target = posixpath.normpath(posixpath.join("/", folder, link.get("Target", "")))[1:]
+        kind = link.get("Type", "").rpartition("/")[2]
+        related[link.get("Id")] = (kind, names.get(target.lower(), target))
+    return related
+
+
+class _Pieces:
+    """The items of one long element in a part, some at a time, as text."""
+
+    def __init__(self, archive: ZipFile, part: str, container: str, item: str) -> None:
+        self._archive, self._part = archive, part
+        self._container, self._item = container.encode(), item.encode()
+        self._before = self._after = self._closing = b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        opening = re.compile(rb"<((?:\w+:)?)%s(?:\s[^>]*)?(?<!/)>" % self._container)
+        with self._archive.open(self._part) as file:
+            held = b""
+            while not (match := opening.search(held)):
+                if not (block := file.read(BLOCK_BYTES)):
+                    self._before = held
+                    return
+                held += block
+                check_record_size(len(held), "The start of a sheet")
+            self._before, held = held[: match.end()], held[match.end() :]
+            self._closing = b"</%s%s>" % (match[1], self._container)
+            item_end = b"</%s%s>" % (match[1], self._item)
+            while (end := held.rfind(self._closing)) < 0:
+                piece, found, held = held.rpartition(item_end)
+                if found:
+                    yield piece + found
+                check_record_size(len(held), "A row")
+                if not (block := file.read(BLOCK_BYTES)):
+                    raise ValueError(f"{self._part} is cut short")
+                held += block
+            yield held[:end]
+            self._after = held[end:] + file.read()
+
+    def parsed(self, piece: bytes) -> Any:
+        """The container with just these items, amid the namespaces that the part declares."""
+        root = re.search(rb"<([\w:]+)[\s>]", self._before)
+        assert root
+        is_root = self._closing == b"</%s>" % root[1]
+        tree = parse(
+            self._before + piece + self._closing + (b"" if is_root else b"</%s>" % root[1])
+        )
+        return tree if is_root else tree[-1]
+
+    def outside(self) -> Any:
+        """The part without its items, once they have been read."""
+        return parse(self._before + self._after)
+
+
+def _merged(reference: str) -> Area:
+    return Area.parse(reference if ":" in reference else f"{reference}:{reference}")
+
+
+def _joined(grids: list[Grid]) -> Grid:
+    width = max((len(grid.columns) for grid in grids), default=0)
+    numbers: Numbers = np.concatenate([np.zeros(0, np.int64), *(grid.numbers for grid in grids)])
+    check_sheet_size(len(numbers), width)
+    if (np.diff(numbers) <= 0).any():
+        raise ValueError("its rows are out of order")
+    columns = [
+        pa.concat_arrays(
+            [g.columns[at] if at < len(g.columns) else pa.nulls(len(g), pa.string()) for g in grids]
+        )
+        for at in range(width)
+    ]
+    return Grid(columns, numbers)
