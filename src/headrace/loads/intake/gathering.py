@@ -1,0 +1,174 @@
+"""Gathers the rows of many sources, and gives them back with one type for each column."""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.columns import ROW_ID, TEXT, Column, TablePath, arrow_schema
+from headrace.loads.delivery import Incoming
+from headrace.loads.intake.ahead import ahead
+from headrace.loads.intake.layout import Layouts, Slot
+from headrace.loads.intake.lots import ColumnKey, Lot, Piece, StoredPiece, coalesce
+from headrace.loads.intake.settling import LotError, Settled, Settler
+from headrace.loads.intake.spool import Spool
+from headrace.values.arrow import convert
+from headrace.values.text import as_text
+
+# Below this, the cost of calling Arrow outweighs that of its work.
+_WORTH_EXAMINING = 4 * 2**20
+
+
+@dataclass
+class Source:
+    """One file, page or query. Its pieces are read once, and may raise."""
+
+    number: int
+    pieces: Iterable[Piece]
+    decimal_mark: str | None = None
+    """May be set while the pieces are read."""
+    rejected_rows: list[int] = field(default_factory=list)
+    """Rows that turned out bad after some of their family had been given."""
+
+
+class Gathering:
+    def __init__(self, layouts: Layouts) -> None:
+        self._layouts = layouts
+        self._spool = Spool()
+        self._lots: list[Lot] = []
+        self._texts: set[ColumnKey] = set()
+        self._small: list[Source] = []
+        self._small_bytes = 0
+        self._rejected_rows: list[int] = []
+        self._settled: dict[ColumnKey, Settled] = {}
+
+    def close(self) -> None:
+        self._spool.close()
+
+    def add(self, source: Source) -> None:
+        """Take all of a source or, if reading it raises, nothing."""
+        pieces = iter(source.pieces)
+        start, size = _fill(pieces)
+        if size >= _WORTH_EXAMINING:
+            self._examine_small()
+            self._add_large(source, chain([start], iter(lambda: _fill(pieces)[0], [])))
+        else:
+            if self._small and self._small[0].decimal_mark != source.decimal_mark:
+                self._examine_small()
+            source.pieces = start
+            self._small.append(source)
+            self._small_bytes += size
+            if self._small_bytes >= _WORTH_EXAMINING:
+                self._examine_small()
+        self._rejected_rows += source.rejected_rows
+
+    def settle(self, key: Set[str] = frozenset()) -> dict[int, str]:
+        """Decide the types. Gives the sources that had to be left out, each with the reason."""
+        self._examine_small()
+        left_out: dict[int, str] = {}
+        while True:
+            layouts = self._layouts
+            settler = Settler(self._lots, layouts.known, self._texts, key, layouts.notice)
+            try:
+                self._settled = settler.settle()
+            except LotError as error:
+                left_out |= {number: str(error) for lot in error.lots for number in lot.members}
+                self._lots = [lot for lot in self._lots if lot not in error.lots]
+            else:
+                return left_out
+
+    def tables(self) -> list[Incoming]:
+        """The root table first. Call `settle` before."""
+        paths = dict.fromkeys([(), *(p.layout.path for lot in self._lots for p in lot.pieces)])
+        return [self._table(path) for path in sorted(paths, key=len)]
+
+    def _add_large(self, source: Source, handfuls: Iterable[list[Piece]]) -> None:
+        lot = Lot([source.number], None)
+        pieces = (self._store(piece, lot) for handful in handfuls for piece in coalesce(handful))
+        for findings in ahead(lambda piece: piece.examine(lot.findings, self._texts), pieces):
+            lot.note(findings)
+        lot.decimal_mark = source.decimal_mark
+        self._accept(lot)
+
+    def _examine_small(self) -> None:
+        sources, self._small, self._small_bytes = self._small, [], 0
+        if sources:
+            self._examine_together(sources)
+
+    def _examine_together(self, sources: Sequence[Source]) -> None:
+        lot = Lot([source.number for source in sources], sources[0].decimal_mark)
+        pieces = coalesce(piece for source in sources for piece in source.pieces)
+        for piece in pieces:
+            lot.note(piece.examine(lot.findings, self._texts))
+        if lot.texts() and sources[1:]:
+            # Each source may still have a spelling of its own.
+            self._examine_together(sources[: len(sources) // 2])
+            self._examine_together(sources[len(sources) // 2 :])
+        else:
+            for piece in pieces:
+                self._store(piece, lot)
+            self._accept(lot)
+
+    def _store(self, piece: Piece, lot: Lot) -> Piece:
+        stored = self._spool.put(piece.batch, piece.layout)
+        lot.pieces.append(StoredPiece(piece.layout, stored, piece.sources))
+        return piece
+
+    def _accept(self, lot: Lot) -> None:
+        self._lots.append(lot)
+        declared = {key for key, s in lot.slots() if s.expectation and s.expectation.is_declared}
+        self._texts |= lot.texts() - declared
+
+    def _table(self, path: TablePath) -> Incoming:
+        settled = [column for key, column in self._settled.items() if key[0] == path]
+        table = Incoming(path, [one.column for one in settled], iter(()))
+        schema = arrow_schema(table.stream.columns)
+        rejected = pa.array(self._rejected_rows, pa.int64())
+
+        def typed(item: tuple[Lot, StoredPiece, pa.RecordBatch]) -> pa.RecordBatch:
+            lot, piece, batch = item
+            slots, given = piece.layout.slots, batch.columns
+            by_name = {slot.name: (slot, given[place]) for place, slot in enumerate(slots)}
+            arrays = [
+                _convert(*by_name[one.column.name], one, lot)
+                if one.column.name in by_name
+                else pa.nulls(len(batch), one.column.type.arrow)
+                for one in settled
+            ]
+            numbers, *positions = given[len(slots) :]
+            sources = pa.concat_arrays([pa.repeat(*source) for source in piece.sources])
+            batch = pa.record_batch([*arrays, numbers, sources, *positions], schema=schema)
+            if len(rejected):
+                batch = batch.filter(pc.invert(pc.is_in(batch[ROW_ID], rejected)))
+            return batch
+
+        stored = (
+            (lot, piece, self._spool.get(piece.stored))
+            for lot in self._lots
+            for piece in lot.pieces
+            if piece.layout.path == path
+        )
+        table.batches = ahead(typed, stored)
+        return table
+
+
+def _fill(pieces: Iterator[Piece]) -> tuple[list[Piece], int]:
+    """The next pieces, until they are worth examining, and their size."""
+    taken, size = [], 0
+    while size < _WORTH_EXAMINING and (piece := next(pieces, None)):
+        taken.append(piece)
+        size += piece.batch.nbytes
+    return taken, size
+
+
+def _convert(slot: Slot, values: pa.Array, settled: Settled, lot: Lot) -> pa.Array:
+    kind = settled.column.type
+    if kind == TEXT:
+        return as_text(values)
+    if slot.expectation:
+        return slot.expectation.read(values, settled.spellings.get(lot), kind)
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind.arrow)
+    return convert(values, Column(slot.source_name, kind))

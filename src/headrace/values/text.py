@@ -1,0 +1,40 @@
+"""Typed values as text, and text made ready to be read as typed values."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+_PADDING = " \t\r\n\u00a0"
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """One spelling for each value, whatever the width of its type: no trailing zeros."""
+    kind = values.type
+    if types.is_string(kind):
+        return values
+    if types.is_binary(kind):
+        return pa.array([v if v is None else v.hex() for v in values.to_pylist()], pa.string())
+    if types.is_decimal(kind):  # Arrow's own spelling of a small decimal has an exponent
+        spelled = [v if v is None else f"{v:f}" for v in values.to_pylist()]
+        text = pa.array(spelled, pa.string())
+    elif types.is_timestamp(kind) and kind.tz:
+        return pc.binary_join_element_wise(as_text(values.cast(pa.timestamp(kind.unit))), "Z", "")
+    else:
+        text = pc.cast(values, pa.string())
+    if types.is_timestamp(kind) or types.is_time(kind) or getattr(kind, "scale", 0):
+        return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+    return text
+
+
+def trimmed(values: pa.Array) -> pa.Array:
+    """Without padding, and null where that leaves nothing."""
+    values = pc.utf8_trim(values, _PADDING)
+    lengths = pc.binary_length(values)
+    return (
+        pc.if_else(pc.equal(lengths, 0), None, values) if pc.min(lengths).as_py() == 0 else values
+    )
+
+
+def without(values: pa.Array, null_values: tuple[str, ...]) -> pa.Array:
+    is_null = pc.is_in(pc.utf8_trim(as_text(values), _PADDING), pa.array(null_values))
+    return pc.if_else(is_null, None, values)
