@@ -91,7 +91,8 @@ def test_names_that_mean_something_in_urls(place, store, publish):
     for entry in store.find("a b/*"):
         assert read(store, entry.path) == entry.name.encode()
         store.delete(entry.path)
-    assert place.contents() == {}
+    store.delete_folder("a b")
+    assert (place.contents(), store.children("")) == ({}, [])
 
 
 def test_a_file_of_several_parts_arrives_exactly(store, publish):

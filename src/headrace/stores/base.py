@@ -79,6 +79,10 @@ class Store(ABC):
     def local_copy(self, path: str) -> AbstractContextManager[Path]:
         """The file on this machine's disk: itself, or a download that ends with the block."""
 
+    def is_first_page(self, path: str) -> bool:
+        """Whether the last `local_copy` of this path led on to pages that it did not hold."""
+        return False
+
     def publish(self, local: Path, path: str) -> None:
         """Copy a file in, so that it appears whole or not at all. Replaces what is there."""
         with self._doing("write", path):
@@ -88,6 +92,11 @@ class Store(ABC):
         """Remove a file, if it is still there."""
         with self._doing("delete", path), suppress(FileNotFoundError):
             self._delete(clean(path))
+
+    def delete_folder(self, path: str) -> None:
+        """Remove an empty folder, if the store has it as a thing of its own."""
+        with self._doing("delete", path), suppress(FileNotFoundError):
+            self._delete_folder(clean(path))
 
     def delete_drafts(self, path: str) -> None:
         """Remove what a killed `publish` of this path left behind."""
@@ -115,6 +124,9 @@ class Store(ABC):
 
     @abstractmethod
     def _delete(self, path: str) -> None: ...
+
+    def _delete_folder(self, path: str) -> None:
+        self._delete(path)
 
     def _may_pass(self, error: Exception) -> bool:
         """Whether trying again could help."""

@@ -139,6 +139,10 @@ class FtpStore(SessionStore[ftplib.FTP]):
         self._stat(path)
         self._session.delete(self._full(path))
 
+    def _delete_folder(self, path: str) -> None:
+        self._stat(path)
+        self._session.rmd(self._full(path))
+
     def _may_pass(self, error: Exception) -> bool:
         return isinstance(error, ftplib.error_temp | socket.gaierror) or super()._may_pass(error)
 

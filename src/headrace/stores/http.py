@@ -1,8 +1,9 @@
 """Files behind URLs. They can be read, but not listed or written."""
 
+import json
 import mimetypes
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -13,9 +14,11 @@ import httpx
 from headrace.connections.address import Address
 from headrace.errors import ConfigError
 from headrace.stores.base import Entry, MissingFileError, Store, local_name
+from headrace.stores.paging import leads_on
 from headrace.stores.paths import clean
 from headrace.stores.web import StatusError, WebClient, http_date, shown
 
+_LARGEST_LIKELY_PAGE = 20 * 2**20
 _GONE = (404, 410)
 # Sizes and versions then describe the file itself.
 _AS_STORED = {"Accept-Encoding": "identity"}
@@ -27,6 +30,7 @@ class HttpStore(Store):
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._web = WebClient(address)
+        self._first_pages: dict[str, bool] = {}
 
     def check(self) -> None:
         """Sends nothing: the bare URL of an API often fails, and a webhook's might act."""
@@ -52,6 +56,9 @@ class HttpStore(Store):
         with TemporaryDirectory(prefix="headrace-") as folder:
             yield self._download(path, Path(folder))
 
+    def is_first_page(self, path: str) -> bool:
+        return self._first_pages.get(path, False)
+
     def close(self) -> None:
         self._web.close()
 
@@ -72,7 +79,9 @@ class HttpStore(Store):
             if response.status_code in _GONE:
                 raise self._missing(path)
             self._web.check(response)
-            return save(response, folder / local_name(url.path))
+            file = _save(response, folder / local_name(url.path))
+        self._first_pages[path] = "next" in response.links or _leads_on(file)
+        return file
 
     def _list(self, folder: str) -> NoReturn:
         raise ConfigError(
@@ -102,7 +111,14 @@ def url_below(web: WebClient, path: str) -> httpx.URL:
     return web.url((place if clean(unquote(place)) else "") + mark + query)
 
 
-def save(response: httpx.Response, file: Path) -> Path:
+def _leads_on(file: Path) -> bool:
+    if file.suffix == ".json" and file.stat().st_size <= _LARGEST_LIKELY_PAGE:
+        with suppress(ValueError, RecursionError):
+            return bool(leads_on(json.loads(file.read_bytes())))
+    return False
+
+
+def _save(response: httpx.Response, file: Path) -> Path:
     """Write a body to disk. A name without an ending gets that of the stated media type."""
     media_type = response.headers.get("Content-Type", "").partition(";")[0].strip()
     if not file.suffix:

@@ -52,6 +52,9 @@ class LocalStore(Store):
     def _delete(self, path: str) -> None:
         self._inside(path).unlink()
 
+    def _delete_folder(self, path: str) -> None:
+        self._inside(path).rmdir()
+
     def _may_pass(self, error: Exception) -> bool:
         sharing_violation = 32  # Windows: another program has the file open
         return super()._may_pass(error) or getattr(error, "winerror", 0) == sharing_violation

@@ -112,6 +112,9 @@ class SftpStore(SessionStore[paramiko.SFTPClient]):
     def _delete(self, path: str) -> None:
         self._session.remove(self._full(path))
 
+    def _delete_folder(self, path: str) -> None:
+        self._session.rmdir(self._full(path))
+
     def _may_pass(self, error: Exception) -> bool:
         if isinstance(error, paramiko.AuthenticationException | paramiko.BadHostKeyException):
             return False

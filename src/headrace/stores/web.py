@@ -38,6 +38,7 @@ class WebClient:
 
     Reads are retried after any passing failure; other methods only if the server cannot have
     acted. `pause` does the waiting, so that a caller's timeout can cut it short by raising.
+    With `stay_home`, a redirect or link to any other host is refused.
     """
 
     def __init__(
@@ -47,11 +48,13 @@ class WebClient:
         timeout: float = 120,
         key_header: str = "X-API-Key",
         pause: Callable[[float], object] = time.sleep,
+        stay_home: bool = False,
     ) -> None:
         if address.scheme not in ("http", "https") or not address.host:
             raise ConfigError(f"Connection '{address.name}' must be an http(s)://host address.")
         self._address = address
         self._pause = pause
+        self._stay_home = stay_home
         self._home = httpx.URL(scheme=address.scheme, host=address.host, port=address.port)
         self._sign_in = sign_in(address, self._post_form, key_header)
         self._client = httpx.Client(timeout=httpx.Timeout(timeout, connect=min(timeout, 30)))
@@ -136,6 +139,8 @@ class WebClient:
         self, method: str, url: httpx.URL, headers: dict[str, str], body: dict[str, Any]
     ) -> httpx.Response:
         if not self.is_home(url):
+            if self._stay_home:
+                raise HeadraceError(f"{self._where(url)} is on another host. Map that one too.")
             # A redirect or a next-page link often repeats the query that it answers.
             for name, secret in self._sign_in.query.items():
                 if url.params.get(name) == secret:
