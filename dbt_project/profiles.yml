@@ -1,0 +1,37 @@
+# The warehouse, for Headrace's loads and for dbt alike. Choose one with --target or HEADRACE_TARGET.
+headrace:
+  target: "{{ env_var('HEADRACE_TARGET', 'duckdb') }}"
+  outputs:
+    duckdb:
+      type: duckdb
+      path: "{{ env_var('HEADRACE_PROJECT', '..') }}/data/warehouse.duckdb"
+      schema: edw
+      threads: 4
+      keep_open: false
+      config_options:
+        autoinstall_known_extensions: false
+        # BI drivers lag behind DuckDB's newest file format.
+        storage_compatibility_version: v1.4.0
+
+    postgres:
+      type: postgres
+      host: "{{ env_var('HEADRACE_DB_HOST') }}"
+      port: "{{ env_var('HEADRACE_DB_PORT', '5432') | as_number }}"
+      dbname: "{{ env_var('HEADRACE_DB_NAME') }}"
+      user: "{{ env_var('HEADRACE_DB_USER') }}"
+      password: "{{ env_var('HEADRACE_DB_PASSWORD', '') }}"
+      schema: edw
+      threads: 4
+
+    sqlserver:
+      type: sqlserver
+      backend: mssql-python
+      host: "{{ env_var('HEADRACE_DB_HOST') }}"
+      port: "{{ env_var('HEADRACE_DB_PORT', '1433') | as_number }}"
+      database: "{{ env_var('HEADRACE_DB_NAME') }}"
+      authentication: "{{ env_var('HEADRACE_DB_AUTH', 'sql') }}"
+      user: "{{ env_var('HEADRACE_DB_USER', '') }}"
+      password: "{{ env_var('HEADRACE_DB_PASSWORD', '') }}"
+      trust_cert: "{{ (env_var('HEADRACE_DB_TRUST_CERT', '') | lower in ['true', 'yes', '1']) | as_bool }}"
+      schema: edw
+      threads: 4

@@ -1,0 +1,28 @@
+import os
+from pathlib import Path
+
+import click
+
+from headrace.cli.shared import json_option, print_json, project_options, say, select_option
+
+
+@click.command("generate")
+@select_option
+@json_option
+@project_options
+def command(select: tuple[str, ...], as_json: bool, project: Path, target: str | None) -> None:
+    """Write dbt sources, and DET and EDW models with tests, for loads that have none.
+
+    A file that you have edited is never overwritten.
+    """
+    from headrace.commands.generate import generate
+
+    generated = generate(select, project, target)
+    if as_json:
+        print_json(generated)
+        return
+    for file in generated.files:
+        say(f"{file.action}  {str(file.path).removeprefix(f'{project.resolve()}{os.sep}')}")
+    for notice in generated.notices:
+        say(notice, "yellow")
+    say("Build them with: headrace run" if generated.files else "There is nothing to write.")

@@ -1,0 +1,84 @@
+"""Writes dbt sources, and DET and EDW models with tests, for loads that have none."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace.config.tables import select as select_work
+from headrace.config.work import Load
+from headrace.connections.project import Project
+from headrace.control.definitions import DEFINITIONS
+from headrace.control.staged import STAGED_TABLES
+from headrace.databases.warehouse import Warehouse
+from headrace.expressions import has_expression
+from headrace.loads.sessions import Sessions
+from headrace.loads.staging.family import Family
+from headrace.scaffold import MACROS
+from headrace.sql import Name
+from headrace.transform.generation.tables import Table, tables_of
+from headrace.transform.generation.writer import Writer, Written
+from headrace.transform.layout import Layout
+
+
+@dataclass(frozen=True)
+class Generated:
+    files: list[Written]
+    notices: list[str]
+
+
+def generate(
+    select: str | Iterable[str] | None = None,
+    project: str | Path = ".",
+    target: str | None = None,
+) -> Generated:
+    """Files that it wrote earlier are brought up to date, unless they have been edited."""
+    opened = Project.open(project, target)
+    loads = [load for load in select_work(opened.config.loads, select) if not load.writes_files]
+    writer = Writer(Layout(opened.profile.dbt_folder))
+    with Sessions(opened) as sessions, sessions.warehouse() as warehouse:
+        tables = [table for load in loads for table in _tables(warehouse, load, writer.notices)]
+        if not select:
+            for name in _provided_loads(warehouse, opened):
+                tables += _staged_tables(warehouse, name, history=False)
+    for table in tables:
+        writer.write_models(table)
+    writer.write_macros(MACROS)
+    return Generated(writer.written, writer.notices)
+
+
+def _tables(warehouse: Warehouse, load: Load, notices: list[str]) -> list[Table]:
+    if tables := list(_staged_tables(warehouse, load.name, load.history)):
+        if load.history and not tables[0].key:
+            notices.append(
+                f"Load '{load.name}' has no key, so it can keep no history. Give it one."
+            )
+        return tables
+    afterwards = f"headrace load -s {load.name}, then generate again"
+    if load.history or has_expression(load.into or ""):
+        notices.append(f"Load '{load.name}' has staged nothing yet. For its models: {afterwards}.")
+        return []
+    if warehouse.describe(load.staged_table):
+        notices.append(f"{load.staged_table} is your own table, so its models are yours to write.")
+        return []
+    notices.append(
+        f"Load '{load.name}' has staged nothing yet, so its models take whatever columns come. "
+        f"To name and test them: {afterwards}."
+    )
+    return [Table(load.name, load.staged_table, load.name)]
+
+
+def _staged_tables(warehouse: Warehouse, load: str, history: bool) -> Iterator[Table]:
+    roots = STAGED_TABLES.select(warehouse, load_name=load, path="[]")
+    for root in roots:
+        family = Family.read(warehouse, Name(root.schema_name, root.table_name), load)
+        name = load if len(roots) == 1 else re.sub(r"\W", "_", root.table_name.lower())
+        yield from tables_of(family, name, history)
+
+
+def _provided_loads(warehouse: Warehouse, project: Project) -> list[str]:
+    """Loads that came from a lookup, and so have no config row."""
+    if not any(step.provides for step in project.config.steps):
+        return []
+    ran = {row.load_name for row in DEFINITIONS.select(warehouse, project=project.name)}
+    return sorted(ran - {load.name for load in project.config.loads})

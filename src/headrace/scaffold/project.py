@@ -1,0 +1,65 @@
+"""Writes the example, or an empty project, into a folder."""
+
+import re
+from pathlib import Path
+
+from headrace.config.tables import FOLDER, KINDS
+from headrace.errors import ConfigError
+from headrace.scaffold import EXAMPLE, MACROS
+from headrace.transform.stamps import read_text, write_stamped
+
+_SHARED = (
+    ".sqlfluff",
+    "prefect.yaml",
+    "flows/*.py",
+    "dbt_project/.sqlfluff",
+    "dbt_project/dbt_project.yml",
+    "dbt_project/profiles.yml",
+    "dbt_project/macros/**/*.sql",
+    "dbt_project/models/ctl/*",
+)
+_EXAMPLE_ONLY = (f"{FOLDER}/*.csv", "dbt_project/models/**/*.sql", "dbt_project/models/**/*.yml")
+_EXAMPLE_NAME = "headrace_example"
+_IGNORED = """\
+.env
+.headrace/
+__pycache__/
+/data/*
+!/data/.gitkeep
+/dbt_project/.user.yml
+/dbt_project/dbt_packages/
+/dbt_project/logs/
+/dbt_project/target/
+"""
+
+
+def write_project(root: Path, with_example: bool) -> None:
+    """Refuses before it writes anything if a file is in the way."""
+    patterns = _SHARED + _EXAMPLE_ONLY * with_example
+    originals = {path for pattern in patterns for path in EXAMPLE.glob(pattern)}
+    copies = {root / path.relative_to(EXAMPLE): path for path in sorted(originals)}
+    if taken := next(filter(Path.exists, [root / FOLDER, *copies]), root.is_file() and root):
+        raise ConfigError(f"{taken} exists already. Name a new folder.")
+    for copy, original in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if original.parent == MACROS:
+            write_stamped(copy, read_text(original))
+        else:
+            text = read_text(original).replace(_EXAMPLE_NAME, _project_name(root))
+            copy.write_text(text, encoding="utf-8")
+    if not with_example:
+        (root / FOLDER).mkdir()
+        for kind in KINDS:
+            columns = dict.fromkeys([*kind.required_columns(), *kind.column_names()])
+            (root / FOLDER / f"{kind.TABLE}.csv").write_text(",".join(columns) + "\n")
+    # DuckDB makes its file, but not the folder.
+    (root / "data").mkdir(exist_ok=True)
+    (root / "data" / ".gitkeep").touch()
+    with (root / ".gitignore").open("a", encoding="utf-8") as ignored:
+        ignored.write("\n" * bool(ignored.tell()) + _IGNORED)
+
+
+def _project_name(root: Path) -> str:
+    """The prefix keeps it clear of the names that dbt and YAML give a meaning to."""
+    words = re.findall(r"[a-z0-9]+", root.name.lower().removeprefix("headrace"))
+    return "_".join(["headrace", *(words or ["project"])])

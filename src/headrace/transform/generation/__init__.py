@@ -1,0 +1,1 @@
+"""Writes dbt sources, models and tests for staged tables."""
