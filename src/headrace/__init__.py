@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 from headrace.errors import ConfigError, HeadraceError
 
 if TYPE_CHECKING:
+    from headrace.commands.adf_check import adf_check
+    from headrace.commands.adf_run import adf_run
     from headrace.commands.check import check
     from headrace.commands.demo import demo
     from headrace.commands.discover import discover
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ConfigError",
     "HeadraceError",
+    "adf_check",
+    "adf_run",
     "check",
     "demo",
     "discover",

@@ -56,6 +56,20 @@ def distance(text: str) -> timedelta | int:
         raise ValueError("Write a duration such as 2h, or a number for an integer mark.") from None
 
 
+def mark(text: str) -> str:
+    """A watermark. A date that a spreadsheet has respelt becomes ISO, if it reads one way only."""
+    day_and_month = r"\d{1,2}[-/. ](\d{1,2}|[A-Za-z]{3,9})|[A-Za-z]{3,9} \d{1,2},?"
+    if not re.match(rf"(({day_and_month})[-/. ]\d\d(\d\d)?|\d{{4}}/\d\d?/\d\d?)($| \d)", text):
+        return text
+    from dateutil.parser import parse
+
+    year_first = text[:4].isdigit()
+    readings = {parse(text, dayfirst=dayfirst and not year_first) for dayfirst in (False, True)}
+    if len(readings) > 1 or not re.search(r"\d{4}", text):
+        raise ValueError("That date can be read in more than one way. Write it as 2024-01-31.")
+    return str(readings.pop()).removesuffix(" 00:00:00")
+
+
 def items(text: str) -> tuple[str, ...]:
     return tuple(item.strip() for item in text.split(",") if item.strip())
 
@@ -78,16 +92,14 @@ def row_span(text: str) -> tuple[int, int]:
 
 
 def cell_range(text: str) -> str:
-    if not re.fullmatch(r"[A-Z]{1,3}[1-9]\d*(:[A-Z]{1,3}([1-9]\d*)?)?", text.upper()):
+    if not re.fullmatch(r"[A-Z]{1,3}([1-9]\d*)?(:[A-Z]{1,3}([1-9]\d*)?)?", text.upper()):
         raise ValueError("Write a range such as B5:H90.")
     return text.upper()
 
 
 def delimiter(text: str) -> str:
     named = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
-    if len(character := named.get(text.lower(), text)) != 1:
-        raise ValueError("Write one character, or tab or space.")
-    return character
+    return named.get(text.lower(), text)
 
 
 def encoding(text: str) -> str:

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+import chardet
 
 from headrace.config.rows import Origin, Row
 from headrace.errors import suggest
 
 LARGEST_FILE = 20 * 2**20
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 20
 
@@ -20,12 +21,12 @@ def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
     """Each row's cells by column name, with blank ones left out."""
     if path.stat().st_size > LARGEST_FILE:
         raise Origin(label).error(f"it is over {LARGEST_FILE >> 20} MB. Is it a config table?")
-    decoded = from_bytes(
-        path.read_bytes(), threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None or "\0" in str(decoded):
-        raise Origin(label).error("it is not text. Save it as CSV UTF-8.")
-    lines = io.StringIO(str(decoded), newline=None).readlines()
+    content = path.read_bytes()
+    found = chardet.detect(content, max_bytes=LARGEST_FILE, include_encodings=_ENCODINGS)
+    try:
+        lines = io.StringIO(content.decode(found["encoding"] or "binary"), newline=None).readlines()
+    except (UnicodeError, LookupError):
+        raise Origin(label).error("it is not text. Save it as CSV UTF-8.") from None
     if not "".join(lines).strip():
         return
     start, delimiter = _find_header(lines, kind)
@@ -33,7 +34,7 @@ def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
     header_line, header = next(records, (start + 1, []))
     names = _column_names(header, Origin(label, header_line), kind)
     for line, values in records:
-        if [_as_column_name(value) for value in values] == names:
+        if [as_column_name(value) for value in values] == names:
             continue
         unnamed = [v for at, v in enumerate(values) if v and (at >= len(names) or not names[at])]
         if unnamed:
@@ -49,7 +50,7 @@ def _find_header(lines: list[str], kind: type[Row]) -> tuple[int, str]:
     known = set(kind.column_names())
 
     def names_found(place: tuple[int, str]) -> int:
-        return len(known.intersection(map(_as_column_name, lines[place[0]].split(place[1]))))
+        return len(known.intersection(map(as_column_name, lines[place[0]].split(place[1]))))
 
     searched = range(min(len(lines), _LINES_SEARCHED_FOR_HEADER))
     return max(((at, delimiter) for at in searched for delimiter in _DELIMITERS), key=names_found)
@@ -74,7 +75,7 @@ def _records(
 
 
 def _column_names(header: list[str], origin: Origin, kind: type[Row]) -> list[str]:
-    names, known = [_as_column_name(text) for text in header], kind.column_names()
+    names, known = [as_column_name(text) for text in header], kind.column_names()
     for text, name in zip(header, names, strict=True):
         if name and name not in known:
             raise origin.error(f"unknown column '{text}'. {suggest(name, known)}")
@@ -85,6 +86,6 @@ def _column_names(header: list[str], origin: Origin, kind: type[Row]) -> list[st
     return names
 
 
-def _as_column_name(text: str) -> str:
+def as_column_name(text: str) -> str:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text.strip().strip('"'))
     return re.sub(r"[\s-]+", "_", words.strip()).lower()

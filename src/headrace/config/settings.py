@@ -87,7 +87,7 @@ class StartingMark(Row):
     TABLE = "watermarks"
 
     load: str = cell(str.lower, takes=Takes.NOTHING)
-    start_after: str = cell()
+    start_after: str = cell(cells.mark)
 
 
 @dataclass(frozen=True, kw_only=True)

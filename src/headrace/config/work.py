@@ -10,6 +10,7 @@ from headrace.sql import Name
 
 WAREHOUSE = "warehouse"
 STAGING_SCHEMA = "stg"
+CHANGE_TRACKING = "change_tracking"
 LATEST = "{latest}"
 FORMATS = ("csv", "json", "jsonl", "excel", "parquet", "xml", "binary")
 _FORMAT_ALIASES = {"tsv": "csv", "txt": "csv", "ndjson": "jsonl", "json lines": "jsonl"}
@@ -40,6 +41,7 @@ class Load(Work):
     into: str | None = cell(str, None)
     quote_all: bool = cell(cells.flag, False)
     history: bool = cell(cells.flag, False)
+    schema_changes: str = cell(cells.choice("apply", "refuse"), "apply")
     before_sql: str | None = cell(str, None, Takes.DEFERRED)
     after_sql: str | None = cell(str, None, Takes.DEFERRED)
 

@@ -71,6 +71,8 @@ class Database(ABC):
     """
 
     dialect: Dialect
+    enforces_keys = True
+    """False where one read can give a primary key twice, if only through a null in it."""
 
     def __init__(self, address: Address) -> None:
         self.address = address

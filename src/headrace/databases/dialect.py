@@ -74,6 +74,14 @@ class WarehouseDialect(Dialect):
         """
         return f"{left} is not distinct from {right}" if nullable else f"{left} = {right}"
 
+    def case_sensitive(self, expression: str) -> str:
+        """Text, made to compare with bound values letter for letter."""
+        return expression
+
+    def would_alter(self, expression: str, target: Column) -> str | None:
+        """A condition that holds for text that the user's column would silently change."""
+        return None
+
     def identity(self, expression: str, type: ColumnType) -> str:
         """What to partition by, so that only identical values fall together."""
         return expression

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 
 from headrace.columns import Column, ColumnType, Stream
@@ -74,6 +74,13 @@ class Warehouse(Database):
 
     def drop_table(self, table: Name) -> None:
         self.execute(f"drop table if exists {self.dialect.quote(table)}")
+
+    def make_room(self, table: Name, work: Name) -> None:
+        """Widen indexed columns that are too short for the work table's values."""
+
+    def keeping_views(self, table: Name) -> AbstractContextManager[None]:
+        """Within the block the table can be retyped or remade, although views depend on it."""
+        return nullcontext()
 
     def create_index(self, table: Name, columns: Sequence[Column]) -> None:
         """Speed up joins on these columns, where the engine gains by it. Never unique."""

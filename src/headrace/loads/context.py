@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from headrace.connections.address import Address
 from headrace.connections.project import Project
 from headrace.databases.base import Database
 from headrace.databases.warehouse import Warehouse
-from headrace.expressions import Scope, bind_sql
+from headrace.expressions import Scope, bind_sql, evaluate, has_expression
 from headrace.loads.sessions import Sessions
 from headrace.loads.stop import Stop
 from headrace.sql import Sql
@@ -35,6 +36,16 @@ class Context:
     def sql(self, cell: str) -> Sql:
         """A config cell's SQL, or that of the file it names, with its expressions bound."""
         return bind_sql(self.project.sql_text(cell), self.scope)
+
+    def arguments(self, cell: Any) -> Any:
+        """A JSON cell with the expressions in its strings worked out, keeping their types."""
+        if isinstance(cell, dict):
+            return {name: self.arguments(value) for name, value in cell.items()}
+        if isinstance(cell, list):
+            return [self.arguments(value) for value in cell]
+        return (
+            evaluate(cell, self.scope) if isinstance(cell, str) and has_expression(cell) else cell
+        )
 
     @contextmanager
     def database(self, connection: str) -> Iterator[Database]:

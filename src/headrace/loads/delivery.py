@@ -40,7 +40,7 @@ class StagedColumn:
 Known = Mapping[TablePath, Sequence[StagedColumn]]
 
 
-@dataclass
+@dataclass(eq=False)
 class Incoming:
     """One table's rows, named, masked and typed.
 
@@ -68,6 +68,8 @@ class Delivery:
     """Staged names, ``_source`` among them for many servers. A sink keeps one row per key."""
     is_unique: bool = False
     """The source guarantees that no key repeats."""
+    is_new: bool = False
+    """The source guarantees that none of these rows or keys was delivered before."""
     replaces_all: bool = False
     replaces_sources: Sequence[str] = ()
     """Rows with these ``_source`` values go, unless they are delivered again."""
@@ -83,6 +85,8 @@ class Delivery:
     """Keys whose rows go. Both are read once `tables` has been."""
     source: str | None = None
     """The connection that `present_keys` speaks for, when the table has many."""
+    on_removal: Callable[[], None] | None = None
+    """Called before the commit if any row would go. It raises to refuse that."""
     rebuilds: bool = False
     """Start afresh, as for ``--full``: nothing of the old table counts, its columns included."""
 
@@ -93,6 +97,8 @@ class Changes:
     """New and changed root rows."""
     removed: int = 0
     """Root rows that went, or were flagged."""
+    repeated: int = 0
+    """Rows that gave way to a later one with the same key."""
     schema_changes: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     """The files written."""

@@ -125,6 +125,8 @@ class Attempt:
 
         def save(changes: Changes) -> None:
             job.context.stop.check()
+            if changes.removed and delivery and delivery.on_removal:
+                delivery.on_removal()
             save_progress()
             job.save_definition()
             self.audit(changes)

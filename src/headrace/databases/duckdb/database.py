@@ -1,0 +1,148 @@
+"""Reads a DuckDB file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from headrace.columns import Column, Stream, arrow_schema
+from headrace.connections.address import Address
+from headrace.databases.base import BATCH_ROWS, Database, DatabaseError, Selection, TableInfo
+from headrace.databases.duckdb.dialect import DuckDbDialect, column_of
+from headrace.sql import Name, Sql, Value
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Extensions would be downloaded; results must not depend on Python's variables.
+SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+class DuckDb(Database):
+    dialect: DuckDbDialect = DuckDbDialect()
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        with self.translating(duckdb.Error):
+            self._connection = self._open(Path(address.path))
+            self._connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+
+    def _open(self, file: Path) -> duckdb.DuckDBPyConnection:
+        if not file.is_file():
+            raise DatabaseError(
+                f"Connection '{self.address.name}': there is no file {file}. Correct its url."
+            )
+        connection = duckdb.connect(config=SETTINGS | {"memory_limit": "256MB"})
+        # Attached under a fixed name, since hr.duckdb could not tell itself from a schema hr.
+        path = str(file).replace("'", "''")
+        read_only = self.address.options.get("read_only", "true").lower() != "false"
+        connection.execute(f"attach '{path}' as _source (read_only {read_only}); use _source")
+        return connection
+
+    def execute(self, sql: str | Sql) -> int:
+        with self.translating(duckdb.Error):
+            result = self._connection.execute(*self.dialect.render(sql))
+            counted = result.description and result.description[0][0] == "Count"
+            row = result.fetchone() if counted else None
+        return int(row[0]) if row else -1
+
+    def fetch(self, sql: str | Sql) -> list[tuple[Any, ...]]:
+        with self.translating(duckdb.Error):
+            return self._connection.execute(*self.dialect.render(sql)).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.execute("begin")
+        try:
+            yield
+            self.execute("commit")
+        except BaseException:
+            with suppress(duckdb.Error):  # a failed commit has rolled back already
+                self._connection.rollback()
+            raise
+
+    def tables(self) -> list[Name]:
+        names = self.fetch(
+            "select table_schema, table_name from information_schema.tables "
+            "where table_catalog = current_database() order by all"
+        )
+        return [Name(*name) for name in names]
+
+    def describe(self, table: Name) -> TableInfo | None:
+        if (found := self._find(table, "table") or self._find(table, "view")) is None:
+            return None
+        name, kind = found
+        rows = self.fetch(Sql("describe ", name))
+        key = [row[0] for row in rows if row[3] == "PRI"]
+        if len(key) > 1:
+            ((key,),) = self.fetch(
+                Sql(
+                    "select constraint_column_names from duckdb_constraints() ",
+                    "where constraint_type = 'PRIMARY KEY' and ",
+                    _is_named("table", name),
+                )
+            )
+        columns = [column_of(column, native) for column, native, *_ in rows]
+        return TableInfo(name, columns, tuple(key), is_view=kind == "view")
+
+    def _find(self, table: Name, kind: str) -> tuple[Name, str] | None:
+        """From the catalogue, because a statement that fails would end an open transaction."""
+        names = f"select schema_name, {kind}_name from duckdb_{kind}s() where "
+        found = self.fetch(Sql(names, _is_named(kind, table)))
+        return (Name(*found[0]), kind) if found else None
+
+    def describe_query(self, sql: Sql) -> list[Column]:
+        rows = self.fetch(Sql("describe ", Selection(sql, []).sql("*")))
+        return [column_of(name, native) for name, native, *_ in rows]
+
+    def read(self, selection: Selection) -> Stream:
+        return Stream(selection.columns, self._batches(selection))
+
+    def _batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+        import pyarrow as pa
+
+        items = ", ".join(map(self.dialect.select_item, selection.columns))
+        text, values = self.dialect.render(selection.sql(items))
+        schema = arrow_schema(selection.columns)
+        with self.translating(duckdb.Error, OSError):
+            relation = self._connection.sql(text, params=values or None)
+            for batch in relation.to_arrow_reader(BATCH_ROWS // 4):
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+
+    def estimate_rows(self, table: Name) -> int:
+        return int(self.fetch(Sql("select count(*) from ", table))[0][0])
+
+    def cancel(self) -> None:
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def is_transient(self, error: Exception) -> bool:
+        is_conflict = isinstance(error, duckdb.TransactionException) and "onflict" in str(error)
+        return is_conflict or is_locked(error)
+
+
+def is_locked(error: Exception) -> bool:
+    """Whether another process has the file open, as Unix and Windows each report it."""
+    return bool(re.search("Could not set lock|File is already open|another process", str(error)))
+
+
+def _is_named(kind: str, name: Name) -> Sql:
+    return Sql(
+        "database_name = current_database() and lower(schema_name) = lower(",
+        *(
+            Value(name.schema or "main"),
+            f") and lower({kind}_name) = lower(",
+            Value(name.table),
+            ")",
+        ),
+    )
