@@ -1,0 +1,40 @@
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import click
+
+from headrace.cli.report import run_and_report
+from headrace.cli.shared import F, json_option, parameter_option, project_options, select_option
+
+prefect_option = click.option(
+    "--prefect", is_flag=True, help="Be a flow run even if no Prefect server is known."
+)
+_OPTIONS: list[Callable[[Any], Any]] = [
+    select_option,
+    parameter_option,
+    click.option("--failed", is_flag=True, help="Run what the last run left undone."),
+    click.option("--full", is_flag=True, help="Forget the loads' progress, and reload them."),
+    click.option("--from", "from_mark", metavar="MARK", help="Backfill from this mark on."),
+    click.option("--to", "to_mark", metavar="MARK", help="Backfill up to this mark."),
+    click.option("--concurrency", type=int, metavar="N", help="How many run at once. Default: 4."),
+    prefect_option,
+    click.option("--dask", metavar="ADDRESS", help="Spread the loads over this Dask cluster."),
+    json_option,
+    project_options,
+]
+
+
+def run_options(command: F) -> F:
+    """Those that `run` and `load` share."""
+    return reduce(lambda decorated, option: option(decorated), reversed(_OPTIONS), command)
+
+
+@click.command("run")
+@run_options
+@click.option("--all", "all_models", is_flag=True, help="Build every model, changed or not.")
+def command(as_json: bool, **options: Any) -> None:
+    """Run loads and steps, then build the dbt models that they changed."""
+    from headrace.commands.run import run
+
+    run_and_report(lambda watcher: run(watcher=watcher, **options), as_json)

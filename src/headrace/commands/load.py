@@ -1,0 +1,43 @@
+"""headrace load"""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from headrace.connections.project import Project
+from headrace.flows.launch import launch_plan
+from headrace.runs.outcome import RunResult
+from headrace.runs.request import Request, selectors
+from headrace.runs.tasks import Watcher
+
+
+def load(
+    select: str | Iterable[str] | None = None,
+    *,
+    parameters: Mapping[str, object] | None = None,
+    failed: bool = False,
+    full: bool = False,
+    from_mark: str | None = None,
+    to_mark: str | None = None,
+    concurrency: int | None = None,
+    prefect: bool = False,
+    dask: str | None = None,
+    watcher: Watcher | None = None,
+    project: str | Path = ".",
+    target: str | None = None,
+) -> RunResult:
+    """Run loads and steps, and leave dbt for later.
+
+    Raises RunFailedError, which holds the result, if anything failed.
+    """
+    request = Request(
+        "load",
+        select=selectors(select),
+        parameters=parameters or {},
+        failed=failed,
+        full=full,
+        from_mark=from_mark,
+        to_mark=to_mark,
+        concurrency=concurrency,
+    )
+    opened = Project.open(project, target)
+    return launch_plan(opened, request, prefect=prefect, dask=dask, watcher=watcher)

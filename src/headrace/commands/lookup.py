@@ -1,0 +1,31 @@
+"""headrace lookup"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+from headrace.connections.project import Project
+from headrace.databases.base import Arguments
+from headrace.loads.context import Context
+from headrace.loads.sessions import Sessions
+from headrace.runs.request import Request
+from headrace.steps.lookup import Lookup, look_up
+
+
+def lookup(
+    connection: str,
+    source: str,
+    arguments: Arguments | None = None,
+    *,
+    parameters: Mapping[str, object] | None = None,
+    project: str | Path = ".",
+    target: str | None = None,
+) -> Lookup:
+    """Read a table, query, procedure result or file. See ``.rows`` and ``.to_pandas()``.
+
+    `arguments` are a procedure's, or a file's reading options such as ``{"sheet": "Loads"}``.
+    """
+    opened = Project.open(project, target)
+    scope = Request("lookup", parameters=parameters or {}).scope(opened, "", datetime.now(UTC))
+    with Sessions(opened) as sessions:
+        return look_up(Context(opened, sessions, scope=scope), connection, source, arguments)

@@ -1,0 +1,136 @@
+"""Sends a run's loads to a Dask cluster. Steps and dbt stay on the machine that leads the run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from distributed import wait
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+from prefect_dask import DaskTaskRunner
+
+from headrace.config.tables import FOLDER, Config
+from headrace.config.work import Load
+from headrace.connections.project import Project
+from headrace.connections.redaction import explain
+from headrace.errors import HeadraceError
+from headrace.expressions import Scope
+from headrace.flows.tasks import PrefectTasks, final_state, forward_logs
+from headrace.loads.context import Context
+from headrace.loads.sessions import Sessions
+from headrace.loads.stop import Stop
+from headrace.runs.outcome import Outcome
+from headrace.runs.tries import perform_load
+
+CONNECT_SECONDS = 15
+
+# On a worker: the stop of each run that it has worked for.
+_stops: dict[str, Stop] = {}
+
+
+@dataclass(frozen=True)
+class _Order:
+    """All that travels to a worker, which takes secrets from its own environment or .env."""
+
+    load: Load
+    root: str
+    target: str
+    config: Config
+    scope: Scope
+    full: bool
+    backfill: tuple[str | None, str | None] | None
+
+    def carry_out(self) -> Outcome:
+        folder = self.root if Path(self.root, FOLDER).is_dir() else "."
+        project = replace(Project.open(folder, self.target), config=self.config)
+        run_id = self.scope.run_id
+        with Sessions(project) as sessions:
+            stop = _stops.setdefault(run_id, Stop())
+            context = Context(project, sessions, run_id, self.scope, stop, self.full, self.backfill)
+            return perform_load(self.load, context)
+
+
+@task(name="headrace", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
+def _load_on_worker(name: str, work: Any) -> State[Any]:
+    forward_logs()
+    try:
+        outcome = work()
+    except HeadraceError as error:
+        outcome = Outcome(name, "load", "failed", errors=[f"On a Dask worker: {explain(error)}"])
+    state = final_state(outcome)
+    state.data = outcome
+    return state
+
+
+def _stop_on_worker(run_id: str, reason: str) -> None:
+    _stops.setdefault(run_id, Stop()).request(reason)
+
+
+class DaskTasks(PrefectTasks):
+    """When a worker dies, Dask gives its load to another, which a load's transaction makes safe."""
+
+    def __init__(self, runner: DaskTaskRunner, has_page: bool) -> None:
+        super().__init__(has_page)
+        self._runner = runner
+        self.concurrency = max(self.concurrency, sum(runner.client.nthreads().values()))
+
+    def run_load(self, load: Load, context: Context) -> Outcome:
+        project, client = context.project, self._runner.client
+        order = _Order(
+            load,
+            str(project.root),
+            project.target,
+            project.config,
+            context.scope,
+            context.full,
+            context.backfill,
+        )
+        parameters = {"name": load.name, "work": order.carry_out}
+        try:
+            with context.stop.cancelling(
+                lambda: client.run(_stop_on_worker, self.run_id, context.stop.reason)
+            ):
+                sent = self.in_flow(lambda: self._runner.submit(_load_on_worker, parameters))
+                state = self._result(sent.wrapped_future, context)
+        except Exception as error:
+            failed = Outcome(load.name, "load", "failed", errors=[explain(error)])
+            return self.run(load.name, lambda: failed)
+        outcome = getattr(state.data, "result", state.data)
+        if isinstance(outcome, Outcome):
+            return outcome
+        return Outcome(load.name, "load", "failed", errors=[f"On a Dask worker: {state.message}"])
+
+    def _result(self, future: Any, context: Context) -> Any:
+        """Dask itself would wait for a worker for ever."""
+        patience, last_seen = context.project.wait.total_seconds(), time.monotonic()
+        while True:
+            try:
+                wait(future, timeout=1)
+                return future.result()
+            except TimeoutError:
+                if self._runner.client.nthreads():
+                    last_seen = time.monotonic()
+                elif context.stop.reason or time.monotonic() - last_seen > patience:
+                    future.cancel()
+                    raise HeadraceError(
+                        f"The Dask cluster has had no worker for {patience:g}s. Start one, or set "
+                        "HEADRACE_WAIT to wait longer."
+                    ) from None
+
+
+@contextmanager
+def dask_tasks(address: str, has_page: bool) -> Iterator[DaskTasks]:
+    with ExitStack() as stack:
+        runner = DaskTaskRunner(address=address, client_kwargs={"timeout": CONNECT_SECONDS})
+        try:
+            tasks = DaskTasks(stack.enter_context(runner), has_page)
+        except (OSError, ValueError) as error:
+            raise HeadraceError(
+                f"No Dask scheduler answers at {address} ({error}). Give its address, such as "
+                "tcp://host:8786."
+            ) from None
+        yield tasks

@@ -1,0 +1,58 @@
+"""`run` and `load` as flows. Their parameters are plain values, and never a secret."""
+
+from typing import Any
+
+from prefect import flow
+from prefect.runtime import deployment
+
+from headrace.connections.project import Project
+from headrace.flows.engine import flow_tasks
+from headrace.runs.execution import execute
+from headrace.runs.outcome import RunResult
+from headrace.runs.plan import make_plan
+from headrace.runs.request import Request, selectors
+from headrace.runs.run import Run
+from headrace.runs.tasks import Watcher
+
+
+@flow(name="headrace-run", persist_result=False)
+def run_flow(
+    project: str = ".",
+    target: str | None = None,
+    select: list[str] | str | None = None,
+    parameters: dict[str, Any] | None = None,
+    full: bool = False,
+    dask: str | None = None,
+) -> RunResult:
+    """Run loads and steps, then dbt."""
+    return _conduct("run", project, target, select, parameters, full, dask)
+
+
+@flow(name="headrace-load", persist_result=False)
+def load_flow(
+    project: str = ".",
+    target: str | None = None,
+    select: list[str] | str | None = None,
+    parameters: dict[str, Any] | None = None,
+    full: bool = False,
+    dask: str | None = None,
+) -> RunResult:
+    """Run loads and steps only."""
+    return _conduct("load", project, target, select, parameters, full, dask)
+
+
+def _conduct(
+    command: str,
+    folder: str,
+    target: str | None,
+    select: list[str] | str | None,
+    parameters: dict[str, Any] | None,
+    full: bool,
+    dask: str | None,
+) -> RunResult:
+    project = Project.open(folder, target)
+    request = Request(command, deployment.name or "", selectors(select), parameters or {}, full)
+    with flow_tasks(dask) as tasks:
+        # Nobody is watching, so a mistake in the plan must raise an alert like any other failure.
+        run = Run(project, request, tasks, Watcher())
+        return run.conduct(lambda run: execute(run, make_plan(project, request)))

@@ -1,0 +1,94 @@
+"""A run's row in ctl.runs, from its start to its end."""
+
+import json
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import timedelta
+
+from headrace.connections.project import Project
+from headrace.connections.redaction import redact
+from headrace.control.locks import locked
+from headrace.control.runs import RUNS, RunRow, last_run, mark_killed_runs, run_lock
+from headrace.control.schema import stored_version
+from headrace.control.table import utc_now
+from headrace.errors import ConfigError, TransientError
+from headrace.expressions import to_json
+from headrace.loads.sessions import Sessions
+from headrace.runs.outcome import RunResult, causes
+from headrace.runs.request import Request
+
+_REPEATED_OPTIONS = ("select", "parameters", "full", "from_mark", "to_mark")
+
+
+class Record:
+    def __init__(self, project: Project, sessions: Sessions, result: RunResult) -> None:
+        self._project = project
+        self._sessions = sessions
+        self._result = result
+        self._alive = ExitStack()
+        self._writing = threading.Lock()
+        self._is_open = False
+
+    def open(self, request: Request) -> None:
+        run_id = self._result.run_id
+        options = to_json({name: getattr(request, name) for name in _REPEATED_OPTIONS})
+        row = RunRow(
+            run_id=run_id,
+            project=self._project.name,
+            command=request.command,
+            name=request.title,
+            status="running",
+            started_at=self._result.started_at.replace(tzinfo=None),
+            finished_at=None,
+            options=redact(options),
+            undone=None,
+            error=None,
+        )
+        with ExitStack() as stack:
+            warehouse = stack.enter_context(self._sessions.warehouse())
+            # A flow run that Prefect tries again keeps its id.
+            RUNS.delete(warehouse, run_id=run_id)
+            mark_killed_runs(warehouse)
+            stack.enter_context(locked(warehouse, run_lock(run_id), timedelta()))
+            RUNS.insert(warehouse, row)
+            self._is_open = True
+            # DuckDB has one command at a time, and dbt needs its connections closed.
+            if self._project.warehouse.scheme != "duckdb":
+                self._alive = stack.pop_all()
+
+    def leave_undone(self, names: Iterable[str]) -> None:
+        self._update(undone=json.dumps(sorted(names)))
+
+    def close(self) -> None:
+        with self._alive:
+            if self._is_open:
+                error = causes(self._result.failures) or None
+                self._update(status=self._result.status, finished_at=utc_now(), error=error)
+
+    def _update(self, **changes: object) -> None:
+        def write() -> None:
+            with self._writing, self._sessions.warehouse() as warehouse:
+                RUNS.update(warehouse, changes, run_id=self._result.run_id)
+
+        try:
+            write()
+        except TransientError:
+            self._sessions.disconnect()  # idle connections do not outlive a server's restart
+            write()
+
+
+def left_undone(project: Project, request: Request) -> Request | None:
+    """The last run's request, narrowed to its unfinished work. None if that run succeeded."""
+    with Sessions(project) as sessions, sessions.warehouse(prepared=False) as warehouse:
+        row = last_run(warehouse, project.name) if stored_version(warehouse) else None
+    if row is None:
+        raise ConfigError("There is no earlier run to finish. Leave out --failed.")
+    if row.status == "succeeded":
+        return None
+    options = json.loads(row.options)
+    options["select"] = tuple(options["select"])
+    options["parameters"] |= request.parameters
+    options["only"] = frozenset(json.loads(row.undone)) if row.undone else None
+    return replace(request, failed=False, **options)

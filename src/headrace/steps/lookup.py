@@ -1,0 +1,169 @@
+"""Reads a table, query, procedure result or file whole, with no cap on rows or size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from headrace.columns import TEXT, Column, Stream, arrow_schema
+from headrace.config.rows import Origin
+from headrace.config.urls import FILE_SCHEMES
+from headrace.config.work import FileLoad
+from headrace.databases.base import DatabaseError, Selection
+from headrace.errors import ConfigError, HeadraceError, suggest
+from headrace.expressions import render, to_text
+from headrace.loads.context import Context
+from headrace.sql import Name, Sql
+from headrace.steps.frames import to_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+_QUERY = re.compile(
+    r"\s*(\(|--|/\*|;|(select|with|values|from|exec|execute|call|declare|set|show)[\s(*])"
+    r"|.*\.sql$|@concat\(\s*'\s*(select|with)\s",
+    re.IGNORECASE,
+)
+_FILE_OPTIONS = ("format", "sheet", "header_row", "range", "records", "delimiter", "encoding")
+
+
+@dataclass(frozen=True)
+class Lookup:
+    content: pa.Table | list[Any]
+    """A table, or the records of a JSON or XML file, nested as they are."""
+
+    @cached_property
+    def rows(self) -> list[Any]:
+        return self.content if isinstance(self.content, list) else self.content.to_pylist()
+
+    @property
+    def records(self) -> list[Mapping[str, Any]]:
+        """The rows, with a bare value of a JSON array under the name ``value``."""
+        return [row if isinstance(row, Mapping) else {"value": row} for row in self.rows]
+
+    @property
+    def columns(self) -> list[str]:
+        if isinstance(self.content, list):
+            return list(dict.fromkeys(name for record in self.records for name in record))
+        return list(self.content.column_names)
+
+    @property
+    def first_row(self) -> Any:
+        return self.rows[0] if self.rows else None
+
+    @property
+    def output(self) -> dict[str, Any]:
+        """Both of ADF's shapes in one."""
+        return {"firstRow": self.first_row, "count": len(self.rows), "value": self.rows}
+
+    def to_pandas(self) -> pd.DataFrame:
+        if not isinstance(self.content, list):
+            return to_frame(self.content)
+        import pandas as pd
+
+        return pd.DataFrame(self.records, dtype=object).convert_dtypes()
+
+
+def look_up(context: Context, connection: str, source: str | Sql, arguments: Any = None) -> Lookup:
+    """`source` is a config cell, which may hold expressions, or SQL that is bound already.
+
+    `arguments` are a procedure's, or for a file the reading options of files.csv.
+    """
+    if isinstance(source, str) and context.address(connection).scheme in FILE_SCHEMES:
+        return _read_files(context, connection, render(source, context.scope), arguments or {})
+    if isinstance(source, Sql) or is_query(source) or is_query(render(source, context.scope)):
+        if arguments:
+            raise ConfigError("A query takes no arguments. Write values into it as @{...}.")
+        sql = source if isinstance(source, Sql) else context.sql(source)
+        with context.database(connection) as database:
+            return _collect(database.query(sql), context)
+    name = Name.parse(render(source, context.scope))
+    with context.database(connection) as database:
+        if not arguments and (table := database.describe(name)):
+            return _collect(database.read(Selection(table.name, table.columns)), context)
+        tables = [] if arguments else list(map(str, database.tables()))
+        try:
+            return _collect(database.call(name, arguments or ()), context)
+        except DatabaseError as error:
+            if arguments:
+                raise
+            raise HeadraceError(
+                f"There is no table '{name}'. {suggest(str(name), tables)} As a procedure: {error}"
+            ) from None
+
+
+def call_procedure(context: Context, connection: str, name: str, arguments: Any = None) -> Lookup:
+    with context.database(connection) as database:
+        procedure = Name.parse(render(name, context.scope))
+        return _collect(database.call(procedure, arguments or ()), context)
+
+
+def is_query(source: str) -> bool:
+    return bool(_QUERY.match(source))
+
+
+def _collect(stream: Stream, context: Context) -> Lookup:
+    import pyarrow as pa
+
+    batches = []
+    for batch in stream.batches:
+        context.stop.check()
+        batches.append(batch)
+    table = pa.Table.from_batches(batches, arrow_schema(stream.columns))
+    arrays = list(map(_typed, table.columns, stream.columns))
+    return Lookup(pa.table(arrays, names=table.column_names))
+
+
+def _typed(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
+    """A loose column takes its type if every value fits it, as in a load."""
+    if not column.loose:
+        return values
+    from headrace.values.evidence import Expectation
+
+    text, expected = values.combine_chunks(), Expectation(column.type, is_stored=True)
+    for spelling, extent in (expected.examine(text) or {}).items():
+        if (settled := expected.type_for(extent)) != TEXT:
+            return expected.read(text, spelling, settled)
+    return values
+
+
+def _read_files(context: Context, connection: str, path: str, given: Any) -> Lookup:
+    from headrace import formats
+    from headrace.stores import open_store
+
+    options, records, tables = _read_options(given), [], []
+    with open_store(context.address(connection)) as store:
+        if not (entries := store.find(path)):
+            raise HeadraceError(f"Connection '{connection}' has no file '{path}'. Check the path.")
+        for entry in entries:
+            context.stop.check()
+            try:
+                with store.local_copy(entry.path) as local:
+                    kind = options.format or formats.format_of(local.name)
+                    if kind in ("json", "jsonl", "xml"):
+                        records += formats.read_records(local, local.name, options)
+                    else:
+                        parts = formats.read_file(local, local.name, options, formats.refuse)
+                        tables += [part.batch for part in parts if not part.path]
+            except formats.FileError as error:
+                raise HeadraceError(f"{entry.path}: {error}") from None
+    if records or not tables:
+        return Lookup(records + [row for batch in tables for row in batch.to_pylist()])
+    import pyarrow as pa
+
+    return Lookup(pa.concat_tables(map(pa.table, tables), promote_options="permissive"))
+
+
+def _read_options(given: Any) -> Any:
+    from headrace.formats import ReadOptions
+
+    for name in given:
+        if name not in _FILE_OPTIONS:
+            raise ConfigError(f"A file has no option '{name}'. {suggest(str(name), _FILE_OPTIONS)}")
+    cells = {name: to_text(value) for name, value in given.items()}
+    row = FileLoad.parse(Origin(cells={"name": "lookup", "connection": "-", "path": "-", **cells}))
+    return ReadOptions(**{name: getattr(row, name) for name in _FILE_OPTIONS})
