@@ -1,11 +1,14 @@
 """Statements and transactions on any DB-API connection."""
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from headrace.databases.base import Database
-from headrace.errors import HeadraceError
+from headrace.columns import Column, Stream
+from headrace.connections.redaction import redact
+from headrace.databases.base import Arguments, Database, DatabaseError, Selection
+from headrace.errors import HeadraceError, TransientError
 from headrace.sql import Sql
 
 
@@ -14,13 +17,17 @@ class DbApiDatabase(Database):
 
     connection: Any
     driver_errors: tuple[type[Exception], ...]
+    no_rows = " limit 0"
+
+    def new_cursor(self) -> Any:
+        return self.connection.cursor()
 
     @contextmanager
     def cursor(self, sql: str | Sql) -> Iterator[Any]:
         """A cursor on which the statement has run."""
         text, values = self.dialect.render(sql)
         with self.translating(*self.driver_errors):
-            cursor = self.connection.cursor()
+            cursor = self.new_cursor()
             try:
                 cursor.execute(text, *[values] if values else [])
                 yield cursor
@@ -39,6 +46,41 @@ class DbApiDatabase(Database):
     def fetch(self, sql: str | Sql) -> list[tuple[Any, ...]]:
         with self.cursor(sql) as cursor:
             return [tuple(row) for row in cursor.fetchall()] if cursor.description else []
+
+    def describe_query(self, sql: Sql) -> list[Column]:
+        with self.cursor(Sql(Selection(sql, []).sql("*"), self.no_rows)) as cursor:
+            return self.result_columns(cursor)
+
+    @abstractmethod
+    def result_columns(self, cursor: Any) -> list[Column]: ...
+
+    def first_result(
+        self, sql: Sql, adapt: Callable[[Column], Column] = lambda same: same
+    ) -> Stream:
+        """Runs the statement at once. A failure after its first result fails the stream."""
+        from headrace.databases.dbapi.rows import batches
+
+        def columns_then_batches() -> Iterator[Any]:
+            with self.cursor(sql) as cursor:
+                while not cursor.description and self.next_result(cursor):
+                    pass
+                if cursor.description:
+                    yield (columns := [adapt(column) for column in self.result_columns(cursor)])
+                    yield from batches(cursor.fetchmany, columns)
+                    while self.next_result(cursor):
+                        pass
+
+        result = columns_then_batches()
+        return Stream(next(result, []), result)
+
+    def by_position(self, arguments: Arguments) -> Sequence[object]:
+        """For a driver that has no way to name a procedure's arguments."""
+        if isinstance(arguments, Mapping) and arguments:
+            raise DatabaseError(
+                f"Connection '{self.address.name}' takes a procedure's arguments by position. "
+                "Give them as a JSON list."
+            )
+        return list(arguments)
 
     def next_result(self, cursor: Any) -> bool:
         return bool(cursor.nextset())
@@ -59,6 +101,18 @@ class DbApiDatabase(Database):
 
     def end(self, commit: bool) -> None:
         self.execute("commit" if commit else "rollback")
+
+    @contextmanager
+    def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except driver_errors as error:
+            kind = TransientError if self.is_transient(error) else DatabaseError
+            message = redact(self.message_of(error).strip())
+            raise kind(f"Connection '{self.address.name}': {message}") from None
+
+    def message_of(self, error: Exception) -> str:
+        return str(error)
 
     def close(self) -> None:
         with suppress(*self.driver_errors):

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.columns import Column, Kind, arrow_schema
 from headrace.databases.base import BATCH_BYTES, BATCH_ROWS
@@ -35,7 +36,10 @@ def _array(values: Sequence[Any], column: Column) -> pa.Array:
     if column.arrow == pa.string():
         if not {str, type(None)}.issuperset(map(type, values)):
             values = [None if value is None else _spell(value, column) for value in values]
-        return pa.array(values, pa.string())
+        texts = pa.array(values, pa.string())
+        return pc.ascii_lower(texts) if column.type.kind is Kind.UUID else texts
+    if column.type.kind is Kind.DECIMAL and float in set(map(type, values)):
+        values = [Decimal(repr(value)) if isinstance(value, float) else value for value in values]
     # Told a type, Arrow cuts 2.6 to 2 and a time off its date. A cast refuses to.
     is_safe = column.type.kind in (Kind.DECIMAL, Kind.BINARY)
     try:

@@ -15,26 +15,16 @@ from psycopg.pq import ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGconn
 from pyarrow import csv
 
-from headrace.columns import Column, Kind, arrow_schema
+from headrace.columns import TIMESTAMP_TZ, Column, arrow_schema
 from headrace.databases.base import BATCH_BYTES, BATCH_ROWS, Selection
 from headrace.databases.postgres.session import Session
 from headrace.errors import HeadraceError
 from headrace.sql import Sql
 
-_PRINTED = {
-    Kind.BINARY: "encode({}, 'hex')",
-    Kind.DECIMAL: "{}::numeric",
-    Kind.JSON: "to_json({})",
-    Kind.TIMESTAMP_TZ: "{} at time zone 'UTC'",
-}
-
 
 def copy_out(session: Session, selection: Selection) -> Iterator[pa.RecordBatch]:
     columns = selection.columns
-    items = ", ".join(
-        _PRINTED.get(column.type.kind, "{}").format(session.dialect.quote(column.name))
-        for column in columns
-    )
+    items = ", ".join(map(session.dialect.printed, columns))
     with session.translating(psycopg.Error):
         copy = session.with_values(Sql("copy (", selection.sql(items), ") to stdout (format csv)"))
         with closing(_blocks(session, copy)) as blocks:
@@ -107,7 +97,7 @@ def _await_result(libpq: PGconn, selector: selectors.BaseSelector) -> bool:
 
 def _parse(block: bytearray, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
     types = {
-        str(at): pa.timestamp("us") if column.type.kind is Kind.TIMESTAMP_TZ else column.arrow
+        str(at): pa.timestamp("us") if column.arrow == TIMESTAMP_TZ.arrow else column.arrow
         for at, column in enumerate(columns)
     }
     try:
@@ -133,8 +123,8 @@ def _parse(block: bytearray, columns: Sequence[Column]) -> Iterator[pa.RecordBat
         column = columns[int(place[1])]
         raise HeadraceError(
             f"Column '{column.name}' holds a value that {column.type} cannot hold, such as "
-            "infinity, NaN, 24:00 or a year outside 1 to 9999. Leave those rows out with 'where', "
-            "or convert the column in a query."
+            "infinity, NaN, 24:00 or a year outside 1 to 9999. In columns.csv, give the column the "
+            "type text, or list the value in null_values."
         ) from None
     for batch in table.to_batches():
         arrays = [_finish(*pair) for pair in zip(batch.columns, columns, strict=True)]
@@ -142,7 +132,7 @@ def _parse(block: bytearray, columns: Sequence[Column]) -> Iterator[pa.RecordBat
 
 
 def _finish(array: pa.Array, column: Column) -> pa.Array:
-    if column.type.kind is not Kind.BINARY:
+    if column.arrow != pa.binary():
         return array.view(column.arrow)
     validity, offsets, digits = array.buffers()
     ends = np.frombuffer(offsets, np.int32, len(array) + 1)

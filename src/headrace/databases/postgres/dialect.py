@@ -53,6 +53,26 @@ class PostgresDialect(WarehouseDialect):
     name = "postgres"
     placeholder = "%s"
 
+    def printed(self, column: Column) -> str:
+        """An expression whose text Arrow can read as the column's type."""
+        name = self.quote(column.name)
+        # Old offsets have seconds, and the session's zone must not show.
+        in_utc = f"{name} at time zone 'UTC'"
+        if column.loose:
+            in_utc = rf"regexp_replace(({in_utc})::text, '\d$', '\&+00')"
+        forms = {
+            Kind.BINARY: f"encode({name}, 'hex')",
+            Kind.DECIMAL: f"{name}::numeric",
+            Kind.JSON: f"to_json({name})",
+            Kind.TIMESTAMP_TZ: in_utc,
+        }
+        return forms.get(column.type.kind, name)
+
+    def mark_of(self, column: Column, expression: str) -> str:
+        if column.type.kind is Kind.TIMESTAMP_TZ:
+            return f"({expression} at time zone 'UTC')::text || '+00:00'"
+        return f"({expression}{'::numeric' * (column.type.kind is Kind.DECIMAL)})::text"
+
     def compare_mark(self, column: Column, operator: str, mark: str) -> Sql:
         if column.type.kind is Kind.TIMESTAMP_NS:
             seconds, _, fraction = mark.replace("T", " ").partition(".")

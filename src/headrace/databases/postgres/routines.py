@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from typing import TYPE_CHECKING
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from headrace.columns import Column, Stream
 from headrace.databases.base import Arguments, DatabaseError
@@ -29,9 +27,8 @@ def call(database: Postgres, routine: Name, arguments: Arguments) -> Stream:
         result = database.query(statement)
         # A function may write, so it runs whether or not its rows are wanted.
         return Stream(result.columns, chain(list(islice(result.batches, 1)), result.batches))
-    with database.cursor(statement) as cursor:
-        columns = database.result_columns(cursor) if is_procedure else []
-        return Stream(columns, iter(list(batches(cursor.fetchmany, columns)) if columns else []))
+    result = database.first_result(statement)
+    return result if is_procedure else Stream([], iter(()))
 
 
 def _find(database: Postgres, routine: Name) -> tuple[Name, bool, list[tuple[str, str, str]]]:
@@ -75,7 +72,7 @@ def _arguments(given: Arguments, parameters: list[tuple[str, str, str]], is_proc
     return Sql.join(", ", [*map(Value, by_position), *named])
 
 
-def _cursor_rows(database: Postgres, statement: Sql) -> Iterator[list[Column] | pa.RecordBatch]:
+def _cursor_rows(database: Postgres, statement: Sql) -> Iterator[Any]:
     """The columns of the cursor that the routine opens, then its rows."""
     database.begin()
     try:

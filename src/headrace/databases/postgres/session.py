@@ -2,8 +2,7 @@
 
 import re
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -13,6 +12,7 @@ from headrace.config.work import WAREHOUSE
 from headrace.connections.address import Address
 from headrace.databases.base import DatabaseError
 from headrace.databases.dbapi.database import DbApiDatabase
+from headrace.databases.dbapi.failures import is_transient_state, sounds_transient
 from headrace.databases.postgres.dialect import PostgresDialect
 from headrace.sql import Sql, Value
 
@@ -22,15 +22,8 @@ _SETTINGS = (
     "set datestyle = iso; set intervalstyle = postgres; set extra_float_digits = 3; "
     "set default_transaction_isolation = 'read committed'; set jit = off"
 )
-_TRANSIENT_STATES = ("08", "40001", "40P01", "53300", "55P03", "57P01", "57P02", "57P03")
-# libpq gives no SQLSTATE for a failure to connect, nor for a lost connection.
-_TRANSIENT_WORDS = re.compile(
-    r"connection (refused|reset|is closed|is lost)|time(d )?out|starting up|shutting down"
-    r"|recovery|not yet accepting|too many|connection slots|closed the connection|unreachable"
-    r"|temporary failure|no route|consuming input|ssl (syscall|connection has been closed)"
-    r"|could not (send|receive)|terminating connection",
-    re.IGNORECASE,
-)
+# Too many connections, a lock timeout, and a server that is stopping or starting.
+_BUSY_STATES = ("53300", "55P03", "57P01", "57P02", "57P03")
 
 
 class Session(DbApiDatabase):
@@ -84,25 +77,20 @@ class Session(DbApiDatabase):
 
     def is_transient(self, error: Exception) -> bool:
         if state := getattr(error, "sqlstate", None):
-            return bool(state.startswith(_TRANSIENT_STATES))
+            return is_transient_state(state) or state in _BUSY_STATES
         is_lost = hasattr(self, "connection") and self.connection.broken
-        return is_lost or bool(_TRANSIENT_WORDS.search(str(error)))
+        return is_lost or sounds_transient(error)
 
-    @contextmanager
-    def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
-        with super().translating(*driver_errors):
-            try:
-                yield
-            except psycopg.Error as error:
-                # The full text quotes the statement and the row, which may hold masked values.
-                if message := error.diag.message_primary:
-                    place = re.search(r"^COPY .*(column [^:\n]+)", error.diag.context or "")
-                    parts = [
-                        message + (f", in {place[1]}" if place else ""),
-                        error.diag.message_hint,
-                    ]
-                    error.args = (". ".join(filter(None, parts)),)
-                raise
+    def message_of(self, error: Any) -> str:
+        """The full text quotes the statement and the row, which may hold masked values."""
+        if not (message := error.diag.message_primary):
+            return str(error)
+        if place := re.search(r"^COPY .*?, (column [^:\n]+)", error.diag.context or ""):
+            message += f", in {place[1]}"
+        # These two tell of objects that stand in the way, and not of rows.
+        is_about_objects = error.sqlstate in ("2BP01", "0A000")
+        more = error.diag.message_detail if is_about_objects else error.diag.message_hint
+        return ". ".join(filter(None, [message, more]))
 
 
 def _parameters(address: Address) -> dict[str, Any]:

@@ -16,6 +16,7 @@ _TABLES = """
 
 # Everyone sees that a transaction is open, by its lock, but not since when. A prepared
 # transaction, and one that is open on the primary of a standby, also has no known start.
+# The reads of other loads are left out.
 _ACTIVITY = """
     select
         case when not pg_is_in_recovery()
@@ -25,7 +26,10 @@ _ACTIVITY = """
         clock_timestamp()::timestamp
     from pg_stat_activity a
     where a.datname = current_database() and a.usesysid is not null and a.pid <> pg_backend_pid()
-        and a.pid in (select pid from pg_locks where locktype = 'virtualxid')"""
+        and a.pid in (select pid from pg_locks where locktype = 'virtualxid')
+        and a.backend_type is distinct from 'parallel worker'
+        and (a.application_name = 'headrace' and a.query like 'copy (select %'
+            and a.xact_start = a.query_start and a.backend_xid is null) is not true"""
 
 
 class Postgres(Session):
@@ -66,10 +70,6 @@ class Postgres(Session):
             order by a.attnum""")
         key = tuple(name for _, name in sorted((row[4], row[0]) for row in rows if row[4]))
         return TableInfo(Name(schema, name), [self._column(*row[:4]) for row in rows], key, is_view)
-
-    def describe_query(self, sql: Sql) -> list[Column]:
-        with self.cursor(Sql(Selection(sql, []).sql("*"), " limit 0")) as cursor:
-            return self.result_columns(cursor)
 
     def read(self, selection: Selection) -> Stream:
         from headrace.databases.postgres.copy_out import copy_out

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 
 import psycopg
@@ -12,6 +12,7 @@ from headrace.connections.address import Address
 from headrace.databases.base import DatabaseError
 from headrace.databases.postgres.dialect import PostgresDialect
 from headrace.databases.postgres.source import Postgres
+from headrace.databases.postgres.views import keeping_views
 from headrace.databases.warehouse import Warehouse
 from headrace.errors import HeadraceError
 from headrace.sql import Name, Sql, Value
@@ -100,6 +101,9 @@ class PostgresWarehouse(Postgres, Warehouse):
     ) -> None:
         _check_length(table.table)
         super().create_table(table, columns, indexed)
+
+    def keeping_views(self, table: Name) -> AbstractContextManager[None]:
+        return keeping_views(self, table)
 
     def declare(self, columns: Sequence[Column], indexed: Collection[str] = ()) -> str:
         for column in columns:

@@ -1,0 +1,120 @@
+"""An ODBC source."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import pyodbc
+
+from headrace.columns import Column, Stream
+from headrace.connections.address import Address
+from headrace.databases.base import Arguments, Selection, TableInfo
+from headrace.databases.dbapi.database import DbApiDatabase
+from headrace.databases.dbapi.failures import is_transient_state, sounds_transient
+from headrace.databases.dbapi.names import best_match
+from headrace.databases.odbc.connection_string import connection_string
+from headrace.databases.odbc.dialect import OdbcDialect
+from headrace.sql import Name, Sql, Value
+
+_SYSTEM_SCHEMAS = ("information_schema", "pg_catalog", "sys")
+
+
+class Odbc(DbApiDatabase):
+    dialect: OdbcDialect
+    driver_errors = (pyodbc.Error,)
+    no_rows = " where 1 = 0"
+
+    def __init__(self, address: Address) -> None:
+        super().__init__(address)
+        self._running: Any = None
+        with self.translating(pyodbc.Error):
+            self.connection = pyodbc.connect(
+                connection_string(address), autocommit=True, timeout=30
+            )
+            self.dialect = OdbcDialect(
+                self.connection.getinfo(pyodbc.SQL_DBMS_NAME),
+                self.connection.getinfo(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR),
+            )
+
+    def new_cursor(self) -> Any:
+        self._running = super().new_cursor()
+        return self._running
+
+    def begin(self) -> None:
+        with self.translating(pyodbc.Error):
+            self.connection.autocommit = False
+
+    def end(self, commit: bool) -> None:
+        with self.translating(pyodbc.Error):
+            (self.connection.commit if commit else self.connection.rollback)()
+            self.connection.autocommit = True
+
+    def tables(self) -> list[Name]:
+        return list(self._tables())
+
+    def describe(self, table: Name) -> TableInfo | None:
+        tables = self._tables()
+        if (name := best_match(table, tables)) is None:
+            return None
+        with self._catalogue() as cursor:
+            # The names are taken as patterns here, in which _ stands for any letter.
+            natives = {
+                row[3]: row[5].lower()
+                for row in cursor.columns(table=name.table, schema=name.schema)
+                if row[2] == name.table
+            }
+        key = []
+        with self._catalogue() as cursor, suppress(pyodbc.NotSupportedError):
+            key = sorted(cursor.primaryKeys(name.table, schema=name.schema), key=lambda row: row[4])
+        with self.cursor(Sql("select * from ", name, self.no_rows)) as cursor:
+            columns = [self.dialect.column_of(f, natives.get(f[0], "")) for f in cursor.description]
+        return TableInfo(name, columns, tuple(row[3] for row in key), tables[name])
+
+    def result_columns(self, cursor: Any) -> list[Column]:
+        return [self.dialect.column_of(field) for field in cursor.description]
+
+    def read(self, selection: Selection) -> Stream:
+        from headrace.databases.dbapi.rows import batches
+
+        def rows() -> Iterator[Any]:
+            dialect, columns = self.dialect, selection.columns
+            items = [dialect.printed(column, dialect.quote(column.name)) for column in columns]
+            with self.cursor(selection.sql(", ".join(items))) as cursor:
+                yield from batches(cursor.fetchmany, columns)
+
+        return Stream(selection.columns, rows())
+
+    def call(self, procedure: Name, arguments: Arguments = ()) -> Stream:
+        values = Sql.join(", ", map(Value, self.by_position(arguments)))
+        return self.first_result(Sql("{call ", procedure, "(", values, ")}"))
+
+    def cancel(self) -> None:
+        with suppress(pyodbc.Error, AttributeError):
+            self._running.cancel()
+
+    def is_transient(self, error: Exception) -> bool:
+        state = str(error.args[0])
+        # Drivers also give 08001, "unable to connect", for a refused login.
+        if state.startswith(("08001", "08004", "HY000", "57")):
+            return sounds_transient(error)
+        return is_transient_state(state)
+
+    def message_of(self, error: Exception) -> str:
+        return str(error.args[-1])
+
+    def _tables(self) -> dict[Name, bool]:
+        """Whether each is a view."""
+        with self._catalogue() as cursor:
+            current = self.connection.getinfo(pyodbc.SQL_DATABASE_NAME)
+            return {
+                Name(*filter(None, [schema, name])): "VIEW" in kind
+                for catalog, schema, name, kind, *_ in cursor.tables()
+                if catalog in (None, "", current)
+                and "SYSTEM" not in kind
+                and (schema or "").lower() not in _SYSTEM_SCHEMAS
+            }
+
+    @contextmanager
+    def _catalogue(self) -> Iterator[Any]:
+        with self.translating(pyodbc.Error), closing(self.new_cursor()) as cursor:
+            yield cursor
