@@ -24,7 +24,6 @@ def check_references(
 ) -> Iterator[ConfigError]:
     """`connections` are those of every target."""
     for connection in connections:
-        yield from _caught(connection.refuse_written_secret)
         if connection.target and connection.target not in targets:
             yield connection.origin.error(
                 f"target '{connection.target}' is not in profiles.yml. "

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
 from headrace.columns import ColumnType
 from headrace.config import cells
-from headrace.config.rows import Row, Takes, cell
+from headrace.config.rows import Origin, Row, Takes, cell
 from headrace.config.urls import (
     DATABASE_SCHEMES,
     FILE_SCHEMES,
@@ -16,6 +17,7 @@ from headrace.config.urls import (
 )
 from headrace.config.work import WAREHOUSE
 from headrace.errors import suggest
+from headrace.expressions import Scope
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,13 +34,15 @@ class Connection(Row):
         """None when the whole URL comes from a variable."""
         return scheme_of(self.url) or (None if PLACEHOLDER.match(self.url) else "file")
 
-    def refuse_written_secret(self) -> None:
-        secret = literal_secret(self.url, self.auth)
-        self.refuse(
-            secret,
-            f"connection '{self.name}' has its {secret} written out. Put ${{SOME_NAME}} in its "
-            "place, and set SOME_NAME in the environment or in .env.",
-        )
+    @classmethod
+    def parse(cls, origin: Origin, scope: Scope | None = None) -> Self:
+        # First, since any other complaint would quote the cell.
+        if secret := literal_secret(origin.cells.get("url", ""), origin.cells.get("auth", "")):
+            raise origin.error(
+                f"this connection has its {secret} written out. Put ${{SOME_NAME}} in its place, "
+                "and set SOME_NAME in the environment or in .env."
+            )
+        return super().parse(origin, scope)
 
     def validate(self) -> None:
         self.refuse(

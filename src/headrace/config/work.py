@@ -40,6 +40,8 @@ class Load(Work):
     sink: str = cell(str, WAREHOUSE)
     into: str | None = cell(str, None)
     quote_all: bool = cell(cells.flag, False)
+    watermark_column: str | None = cell(str, None)
+    lookback: timedelta | int | None = cell(cells.distance, None)
     history: bool = cell(cells.flag, False)
     schema_changes: str = cell(cells.choice("apply", "refuse"), "apply")
     before_sql: str | None = cell(str, None, Takes.DEFERRED)
@@ -56,6 +58,10 @@ class Load(Work):
         return name if name.schema else Name(STAGING_SCHEMA, name.table)
 
     def validate(self) -> None:
+        self.refuse(
+            self.lookback is not None and not self.watermark_column,
+            "lookback needs a watermark_column. Name one, or clear lookback.",
+        )
         if self.writes_files:
             self.refuse(self.history, "history needs the warehouse as sink. Clear one of them.")
             return
@@ -78,8 +84,6 @@ class TableLoad(Load):
     arguments: Any = cell(cells.json_value, None, Takes.DEFERRED)
     columns: tuple[str, ...] = cell(cells.items, ())
     where: str | None = cell(str, None, Takes.DEFERRED)
-    watermark_column: str | None = cell(str, None)
-    lookback: timedelta | int | None = cell(cells.distance, None)
     deletes: str = cell(cells.choice("ignore", "flag"), "ignore")
 
     @property
@@ -101,10 +105,6 @@ class TableLoad(Load):
             self.arguments is not None and not self.procedure,
             "arguments are for a procedure. Clear the cell.",
         )
-        self.refuse(
-            self.lookback is not None and not self.watermark_column,
-            "lookback needs a watermark_column. Name one, or clear lookback.",
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,9 +121,7 @@ class FileLoad(Load):
     delimiter: str | None = cell(cells.delimiter, None)
     encoding: str | None = cell(cells.encoding, None)
     paging: str | None = cell(str, None)
-    watermark_column: str | None = cell(str, None)
     watermark_parameter: str | None = cell(str, None)
-    lookback: timedelta | int | None = cell(cells.distance, None)
     settle: timedelta = cell(cells.duration, timedelta(seconds=5))
     on_change: str | None = cell(cells.choice("replace", "append"), None)
     after_load: str = cell(cells.choice("keep", "archive", "delete"), "keep")

@@ -53,6 +53,8 @@ def resolve_address(
     if not scheme:
         return Address(name, "file", path=str(root / Path(filler.fill(url)).expanduser()))
 
+    if scheme in LOCAL_SCHEMES:
+        return _local_address(name, scheme, url, root, filler)
     try:
         parts = urlsplit(filler.shelter(url))
         credentials, _, server = parts.netloc.rpartition("@")
@@ -67,8 +69,6 @@ def resolve_address(
     # A webhook's path and query are its password.
     is_web = scheme in ("http", "https")
     path = filler.restore(parts.path.removeprefix("/"), secret=is_web)
-    if scheme in LOCAL_SCHEMES:
-        path = str(root / Path(parts.path if scheme == "file" and ":" not in path else path))
     address = Address(
         name,
         scheme,
@@ -90,6 +90,18 @@ def resolve_address(
     if from_variable and is_web and len(path) >= _Filler.SHORTEST_WEB_SECRET:
         remember_secret(path)
     return address
+
+
+def _local_address(name: str, scheme: str, url: str, root: Path, filler: "_Filler") -> Address:
+    """After ``sqlite:///`` stands a path as the system writes it; ``file:`` takes a true URL's."""
+    location, _, query = url.partition("://")[2].partition("?")
+    path = location.removeprefix("/")
+    if scheme == "file":
+        from urllib.request import url2pathname
+
+        path = url2pathname(location)
+    file = root / Path(filler.fill(path)).expanduser()
+    return Address(name, scheme, path=str(file), options=dict(query_pairs(query)))
 
 
 class _Filler:

@@ -4,11 +4,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Self, cast
 
 from headrace.connections.address import Address
 from headrace.connections.project import Project
-from headrace.control.schema import prepare
+from headrace.control.schema import prepare, stored_version
 from headrace.databases import connect
 from headrace.databases.base import Database
 from headrace.databases.warehouse import Warehouse
@@ -42,6 +43,14 @@ class Sessions:
                     prepare(warehouse)
                     self._prepared = True
             yield warehouse
+
+    def has_progress(self) -> bool:
+        """Whether Headrace has written to this warehouse. Asking creates nothing."""
+        address = self._project.warehouse
+        if address.scheme == "duckdb" and not Path(address.path).exists():
+            return False
+        with self.warehouse(prepared=False) as warehouse:
+            return stored_version(warehouse) is not None
 
     @contextmanager
     def database(self, address: Address) -> Iterator[Database]:

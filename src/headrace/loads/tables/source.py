@@ -98,11 +98,14 @@ class TableSource:
         by_name = {column.name: column for column in self.selection.columns}
         return replace(self.selection, columns=[by_name[name] for name in self.key])
 
+    def query(self) -> Sql:
+        return _without_semicolon(self.context.sql(self.load.query or ""))
+
     def read_all(self) -> Stream:
         if self.selection:
             return self.database.read(self.selection)
         if self.load.query:
-            return self.database.query(_without_semicolon(self.context.sql(self.load.query)))
+            return self.database.query(self.query())
         arguments = self.context.arguments(self.load.arguments or {})
         rows = self.database.call(Name.parse(self.load.procedure or ""), arguments)
         if not rows.columns:

@@ -11,7 +11,7 @@ import hashlib
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -43,7 +43,8 @@ class Detail:
 
     @classmethod
     def of(cls, state: Watermark | None) -> Detail:
-        return cls(**json.loads(state.detail)) if state else cls()
+        stored = json.loads(state.detail or "{}") if state else {}
+        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
 
     @property
     def text(self) -> str:
@@ -88,7 +89,7 @@ class Windows:
 
     def next(self, state: Watermark | None) -> Window | None:
         """None when nothing has changed since that state was stored."""
-        before, mark, seen_at = Detail.of(state), self._greatest_mark(), time.time()
+        before, mark, seen_at = Detail.of(state), self.greatest_mark(), time.time()
         keys = self._keys_digest()
         floor = state.resume_from if state else None
         if before.earlier_digest and before.earlier_digest != self._earlier_digest(floor):
@@ -114,7 +115,7 @@ class Windows:
         )
         return Window(rows, floor, mark, resume_from, detail, keys_changed)
 
-    def _greatest_mark(self) -> str | None:
+    def greatest_mark(self) -> str | None:
         """A row stamped in the future still loads, but does not move the mark."""
         dialect = self._database.dialect
         greatest = dialect.mark_of(self._column, f"max({dialect.quote(self._column.name)})")

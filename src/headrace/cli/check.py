@@ -1,0 +1,45 @@
+import sys
+from pathlib import Path
+
+import click
+
+from headrace.cli.shared import (
+    json_option,
+    parameter_option,
+    print_json,
+    print_table,
+    project_options,
+    say,
+    select_option,
+)
+from headrace.commands.check import check
+
+
+@click.command("check")
+@select_option
+@parameter_option
+@click.option("--no-lint", is_flag=True, help="Leave out the dbt models, which take longest.")
+@json_option
+@project_options
+def command(
+    select: tuple[str, ...],
+    parameters: dict[str, str],
+    no_lint: bool,
+    as_json: bool,
+    project: Path,
+    target: str | None,
+) -> None:
+    """Validate config and connections, lint the models, and show what a run would do."""
+    result = check(select, parameters=parameters, lint=not no_lint, project=project, target=target)
+    if as_json:
+        print_json(result)
+    else:
+        if result.planned:
+            rows = [[row.stage, row.name, row.action, row.note] for row in result.planned]
+            print_table(["stage", "name", "a run would", "note"], rows)
+            say()
+        for problem in result.problems:
+            say(problem, "red")
+        if not result.problems:
+            say(f"No problem found for target '{result.target}'.", "green")
+    sys.exit(1 if result.problems else 0)

@@ -1,0 +1,123 @@
+"""headrace check"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from headrace.commands.opening import opened
+from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
+from headrace.config.work import FileLoad, Load, Step, TableLoad, Work
+from headrace.connections.redaction import explain
+from headrace.errors import HeadraceError
+from headrace.loads.context import Context, LoadResult
+from headrace.loads.job import Job
+from headrace.loads.tables.load import define_table_load
+from headrace.loads.tables.preview import preview_table
+from headrace.runs.needs import needs_of
+from headrace.runs.plan import make_plan
+from headrace.runs.request import Request, selectors
+from headrace.stores import open_store
+
+
+@dataclass(frozen=True)
+class Planned:
+    name: str
+    stage: int
+    action: str
+    note: str = ""
+
+
+@dataclass
+class CheckResult:
+    target: str
+    planned: list[Planned] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def check(
+    select: str | Iterable[str] | None = None,
+    *,
+    parameters: Mapping[str, object] | None = None,
+    lint: bool = True,
+    project: str | Path = ".",
+    target: str | None = None,
+) -> CheckResult:
+    """Try each connection, lint the models, and say what a run would do. Changes nothing.
+
+    A mistake in the config raises ConfigError; whatever else is wrong is in `problems`.
+    """
+    with opened(project, target, parameters) as context:
+        request = Request("run", select=selectors(select), parameters=parameters or {})
+        plan = make_plan(context.project, request)
+        result = CheckResult(context.project.target)
+        with _noting(result, "warehouse"):
+            context.sessions.has_progress()
+        if result.problems:
+            return result
+        for work in plan.work:
+            with _noting(result, work.name):
+                _check_work(work, context, result)
+        if lint:
+            from headrace.transform.lint import lint_models
+
+            context.sessions.disconnect()
+            with _noting(result, "dbt"):
+                result.problems += lint_models(context.project)
+    return result
+
+
+def _check_work(work: Work, context: Context, result: CheckResult) -> None:
+    def plan(action: str, note: str = "") -> None:
+        result.planned.append(Planned(work.name, work.stage, action, note))
+
+    if steps := needs_of(work, context.project).steps:
+        plan(f"depends on the output of {', '.join(sorted(steps))}", "not tried")
+        return
+    work = work.resolve(context.scope)
+    if isinstance(work, Step):
+        if work.connection:
+            _try_connection(work.connection, context)
+        plan(f"run a {work.kind} step" + f" on {work.connection}" * bool(work.connection))
+    elif isinstance(work, TableLoad):
+        if context.sessions.has_progress():
+            with context.warehouse() as warehouse:
+                define_table_load(Job(work, context, warehouse, LoadResult(work.name)), work)
+        for connection in context.project.config.connection_names(work.connection):
+            with _noting(result, work.name):
+                plan(*preview_table(work, connection, context))
+    elif isinstance(work, FileLoad):
+        from headrace.loads.files import preview
+
+        found = preview(work, context)
+        if found.problem:
+            raise HeadraceError(found.problem)
+        removal = f", then {work.after_load}" * (work.after_load != "keep")
+        count = len(found.to_load)
+        plan(
+            f"load {count:,} file{'s' * (count != 1)} of {found.pattern}{removal}",
+            f"{found.unchanged:,} unchanged" * bool(found.unchanged),
+        )
+    if isinstance(work, Load) and work.writes_files:
+        _try_connection(work.sink, context)
+
+
+def _try_connection(name: str, context: Context) -> None:
+    """Services, and the web, are not called, since a call is itself an action."""
+    address = context.address(name)
+    if address.scheme == "file" or address.scheme in SERVICE_SCHEMES:
+        return  # a sink makes its folder
+    if address.scheme in FILE_SCHEMES:
+        with closing(open_store(address)) as store:
+            store.check()
+    elif address != context.project.warehouse:
+        with context.database(name) as database:
+            database.tables()
+
+
+@contextmanager
+def _noting(result: CheckResult, name: str) -> Iterator[None]:
+    try:
+        yield
+    except (HeadraceError, OSError) as error:
+        result.problems.append(f"{name}: {explain(error)}")

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+import headrace
+
+
+@pytest.fixture
+def project(sandbox):
+    sandbox.sqlite("create table t (id int primary key); insert into t values (7)")
+    sandbox.configure("connections", {"name": "src", "url": "sqlite:///source.db"})
+    sandbox.configure(
+        "tables",
+        {"name": "good", "connection": "src", "table": "t", "watermark_column": "id"},
+        {"name": "bad", "connection": "src", "table": "gone"},
+    )
+    return sandbox
+
+
+def test_status_shows_result_mark_and_schema_changes(project):
+    assert [load.status for load in headrace.status(project=project.root)] == ["never run"] * 2
+    assert not (project.root / "data").exists()
+    project.cli("load")
+    project.sqlite("alter table t add note text")
+    assert project.cli("load").exit_code == 1
+    good, bad = json.loads(project.cli("status", "--json").stdout)
+    assert (good["status"], good["marks"]) == ("succeeded", {"src": "7"})
+    assert good["schema_changes"] == ["stg.good: new column note (text)"]
+    assert (bad["status"], bad["age_seconds"]) == ("failed", None)
+    assert "bad failed: Connection 'src' has no table 'gone'" in project.cli("status").stdout
+
+
+def test_check_finds_problems_and_changes_nothing(project):
+    result = project.cli("check", "--no-lint")
+    assert result.exit_code == 1
+    assert "bad: Connection 'src' has no table 'gone'" in result.stdout
+    assert "safe against commits up to 10,000 behind the mark" in result.stdout
+    assert project.cli("check", "--no-lint", "-s", "good").exit_code == 0
+    assert not (project.root / "data").exists()
+
+
+def test_check_foresees_a_load_that_needs_full(project):
+    project.load("good")
+    (planned,) = headrace.check("good", lint=False, project=project.root).planned
+    assert planned.action == "load t on src after id 7"
+    project.execute("drop table stg.good")
+    assert "--full" in headrace.check("good", lint=False, project=project.root).problems[0]
