@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.columns import ROW_ID, TEXT, Column, TablePath, arrow_schema
-from headrace.loads.delivery import Incoming
+from headrace.loads.delivery import Incoming, Known
 from headrace.loads.intake.ahead import ahead
 from headrace.loads.intake.layout import Layouts, Slot
 from headrace.loads.intake.lots import ColumnKey, Lot, Piece, StoredPiece, coalesce
@@ -30,7 +30,7 @@ class Source:
     decimal_mark: str | None = None
     """May be set while the pieces are read."""
     rejected_rows: list[int] = field(default_factory=list)
-    """Rows that turned out bad after some of their family had been given."""
+    """Root rows to leave out with their families, of which some may have been given already."""
 
 
 class Gathering:
@@ -79,8 +79,11 @@ class Gathering:
             else:
                 return left_out
 
-    def tables(self) -> list[Incoming]:
-        """The root table first. Call `settle` before."""
+    def tables(self, nulls: Known | None = None) -> list[Incoming]:
+        """The root table first. Columns of `nulls` that no source had are given too, as nulls."""
+        for path, columns in (nulls or {}).items():
+            for column in columns:
+                self._settled.setdefault((path, column.name), Settled(column))
         paths = dict.fromkeys([(), *(p.layout.path for lot in self._lots for p in lot.pieces)])
         return [self._table(path) for path in sorted(paths, key=len)]
 

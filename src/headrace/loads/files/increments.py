@@ -1,0 +1,100 @@
+"""Appends or merges what is new since the last run."""
+
+from dataclasses import replace
+from typing import NoReturn
+
+from headrace.control.files import ARCHIVED, DELETED, GONE, KEPT, SUPERSEDED, FileRow
+from headrace.errors import HeadraceError
+from headrace.loads.files.changes import has_grown, missing_rows, moves
+from headrace.loads.files.survey import Survey
+from headrace.loads.files.taking import Opened, Taking
+from headrace.stores import Entry
+
+
+class RowsLostError(HeadraceError):
+    def __init__(self) -> None:
+        super().__init__(
+            "It has lost or altered rows that were loaded from it, so it may be a correction or a "
+            "new delivery. Set on_change to replace or to append, or give the load a key."
+        )
+
+
+class Increment:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._load, self._ledger = survey, survey.load, survey.ledger
+        self._rewritten: list[tuple[Entry, FileRow]] = []
+
+    def run(self) -> None:
+        survey = self._survey
+        with survey.taking() as taking:
+            missing = missing_rows(self._ledger, survey.folder, survey.found)
+            moved = moves(self._ledger, survey.folder, survey.changed, missing)
+            departed = set(moved.values())
+            taking.entries.mark(missing, GONE)
+            for entry in survey.changed:
+                before = self._ledger.latest.get(entry.path)
+                before = None if before in departed else before
+                if row := moved.get(entry.path):
+                    _note_move(taking, row, entry, before)
+                    continue
+                with taking.isolating(entry.path), taking.opened(entry) as file:
+                    self._take(taking, file, before)
+            taking.commit()
+        for entry, before in self._rewritten:
+            self._take_rewritten(entry, before)
+
+    def _take(self, taking: Taking, file: Opened, before: FileRow | None) -> None:
+        if before and before.sha256 == file.sha256:
+            taking.entries.seen_again(before, file.entry)
+        elif before and before.state not in (ARCHIVED, DELETED) and has_grown(file.local, before):
+            row = replace(taking.row_for(file, before.source), last_record=before.last_record)
+            taking.read(file, row, {before: SUPERSEDED})
+        elif not before or before.state != KEPT:
+            taking.read(file, taking.row_for(file, self._survey.source_for(file.entry.path)))
+        elif self._load.key:
+            taking.read(file, taking.row_for(file, file.entry.path), {before: SUPERSEDED})
+        else:
+            self._rewritten.append((file.entry, before))
+
+    def _take_rewritten(self, entry: Entry, before: FileRow) -> None:
+        """Other bytes may still be the old rows and more, as when a workbook is saved again.
+
+        Only the sink can tell, so each such file has a transaction of its own to roll back.
+        """
+        with self._survey.taking() as taking, taking.isolating(entry.path):
+            try:
+                self._replace_rows(taking, entry, before)
+                return
+            except RowsLostError:
+                taking.attempt.rows_read = taking.attempt.rows_rejected = 0
+                if self._load.on_change != "append":
+                    raise
+            again = replace(taking)
+            with again.opened(entry) as file:
+                row = again.row_for(file, self._survey.source_for(entry.path))
+                again.read(file, row, {before: GONE})
+            again.commit()
+
+    def _replace_rows(self, taking: Taking, entry: Entry, before: FileRow) -> None:
+        may_remove = self._load.on_change == "replace"
+        if self._ledger.shares_source(before):
+            if not may_remove:
+                raise RowsLostError
+            raise HeadraceError(
+                "It changed, but its rows cannot be told from those of earlier deliveries under "
+                f"its name. Reload them all: headrace load -s {self._load.name} --full"
+            )
+        with taking.opened(entry) as file:
+            taking.read(file, taking.row_for(file, before.source), {before: SUPERSEDED})
+        taking.commit(replaces_sources=[before.source], on_removal=None if may_remove else _refuse)
+
+
+def _refuse() -> NoReturn:
+    raise RowsLostError
+
+
+def _note_move(taking: Taking, row: FileRow, entry: Entry, overwritten: FileRow | None) -> None:
+    taking.entries.added.append(replace(row, path=entry.path, version=entry.version, state=KEPT))
+    taking.entries.mark([row], SUPERSEDED)
+    if overwritten and overwritten.state == KEPT:
+        taking.entries.mark([overwritten], GONE)

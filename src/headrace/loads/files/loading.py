@@ -1,0 +1,48 @@
+"""One run of a file load."""
+
+from contextlib import ExitStack
+
+from headrace.config.work import FileLoad
+from headrace.loads.files.copying import copy_files
+from headrace.loads.files.folders import open_folder
+from headrace.loads.files.increments import Increment
+from headrace.loads.files.ledger import Ledger
+from headrace.loads.files.matching import find_files, never_matched
+from headrace.loads.files.survey import Survey
+from headrace.loads.files.wholes import rebuild, replace_all
+from headrace.loads.job import Job
+from headrace.loads.rest import is_rest, run_rest_load
+
+
+def load_files(job: Job, load: FileLoad) -> None:
+    if is_rest(load):
+        run_rest_load(job, load)
+        return
+    replaces = load.effective_mode == "replace"
+    afresh = job.define(*_definition(job, load, replaces), keeps_progress=not replaces)
+    with ExitStack() as stack:
+        folder = open_folder(job.context, load.connection, stack)
+        ledger = Ledger.read(job.warehouse, load.name, folder.label)
+        found = find_files(load, job.context, folder, ledger.here, job.warehouse)
+        if not found and not ledger.rows:
+            job.result.notices.append(never_matched(load))
+        survey = Survey.settled(job, load, folder, ledger, found, afresh)
+        if load.format == "binary":
+            copy_files(survey)
+        elif replaces:
+            replace_all(survey)
+        elif afresh:
+            rebuild(survey)
+        else:
+            Increment(survey).run()
+
+
+def _definition(job: Job, load: FileLoad, replaces: bool) -> list[object]:
+    """The path is no part of it: a file that newly matches simply loads."""
+    written = load.origin.cells.get("connection", load.connection)
+    parts: list[object] = [written.lower(), [name.lower() for name in load.key]]
+    parts += [load.sheet, load.records]
+    if replaces:  # reading again costs nothing that cannot be had back, so any setting counts
+        parts += [load.format, load.header_row, load.range, load.delimiter, load.encoding]
+        parts += [(r.column, r.rename, str(r.type), r.format, r.null_values) for r in job.rules]
+    return parts

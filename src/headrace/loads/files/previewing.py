@@ -1,0 +1,43 @@
+"""What a file load would do, found without changing anything."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from headrace.config.work import FileLoad
+from headrace.connections.redaction import explain
+from headrace.control.schema import stored_version
+from headrace.databases.warehouse import Warehouse
+from headrace.errors import HeadraceError
+from headrace.loads.context import Context
+from headrace.loads.files.folders import open_folder
+from headrace.loads.files.ledger import Ledger
+from headrace.loads.files.matching import find_files, never_matched
+from headrace.loads.rest import is_rest
+
+
+@dataclass
+class Preview:
+    to_load: list[str] = field(default_factory=list)
+    """The files that are new, or that the store says have changed."""
+    unchanged: int = 0
+    problem: str | None = None
+
+
+def preview(load: FileLoad, context: Context, warehouse: Warehouse | None) -> Preview:
+    """`warehouse` is None where there is none yet. An API is not called."""
+    if is_rest(load):
+        return Preview([load.path])
+    if warehouse and stored_version(warehouse) is None:
+        warehouse = None
+    try:
+        with ExitStack() as stack:
+            folder = open_folder(context, load.connection, stack)
+            ledger = (
+                Ledger.read(warehouse, load.name, folder.label) if warehouse else Ledger([], "")
+            )
+            found = find_files(load, context, folder, ledger.here, warehouse)
+    except HeadraceError as error:
+        return Preview(problem=explain(error))
+    changed = [entry.path for entry in found if not ledger.vouches_for(entry)]
+    problem = None if found or ledger.rows else never_matched(load)
+    return Preview(changed, len(found) - len(changed), problem)

@@ -1,0 +1,140 @@
+"""A file is known by its path and its content."""
+
+import json
+import os
+
+import pytest
+
+from headrace.stores.local import LocalStore
+
+
+def test_an_unchanged_file_is_not_read_again(landing, monkeypatch):
+    file = landing.deliver("a.csv", "id\n1\n")
+    assert landing.load("x").rows_written == 1
+    file.write_text("id\n1\n")
+    assert landing.load("x").rows_read == 0
+    monkeypatch.setattr(LocalStore, "local_copy", None)
+    assert landing.load("x").rows_read == 0
+    assert landing.rows("select id, _source from stg.x") == [(1, "a.csv")]
+
+
+def test_a_file_with_an_older_time_is_loaded(landing):
+    landing.deliver("b.csv", "id\n1\n")
+    landing.load("x")
+    os.utime(landing.deliver("a.csv", "id\n2\n"), (0, 0))
+    landing.load("x")
+    assert landing.values("id") == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "then"),
+    [
+        ("a.csv", "id\n1\n1\n", "id\n1\n1\n1\n2\n"),
+        ("a.csv", "id\n1\n1", "id\n1\n1\n1\n2"),
+        ("a.csv", "id\n1\n1\n", "id\r\n1\r\n1\r\n1\r\n2\r\n"),
+        ("a.csv", "id\n1\n1\n".encode("utf-16"), "id\n1\n1\n1\n2\n".encode("utf-16")),
+        ("a.jsonl", '{"id":1}\n' * 2, '{"id":1}\n' * 3 + '{"id":2}\n'),
+        ("a.json", json.dumps([{"id": 1}] * 2), json.dumps([{"id": 2}] + [{"id": 1}] * 3)),
+    ],
+)
+def test_a_file_that_grew_gives_its_new_rows(landing, name, first, then):
+    landing.deliver(name, first)
+    landing.load("x")
+    landing.deliver(name, then)
+    assert landing.load("x").rows_written == 2
+    assert sorted(landing.values("id")) == [1, 1, 1, 2]
+    assert landing.load("x").rows_read == 0
+
+
+def test_a_grown_file_does_not_bring_back_old_versions_of_a_key(landing):
+    landing.loads({"key": "id"})
+    landing.deliver("a.csv", "id,v\n1,old\n")
+    landing.deliver("b.csv", "id,v\n1,newer\n1,newest\n")
+    landing.load("x")
+    landing.deliver("a.csv", "id,v\n1,old\n2,other\n")
+    landing.load("x")
+    assert landing.values("v") == ["newest", "other"]
+    landing.deliver("a.csv", "id,v\n1,corrected\n")
+    landing.load("x")
+    assert landing.values("v") == ["other", "corrected"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "ids"), [("replace", [1, 7, 25]), ("append", [1, 2, 7, 1, 25])]
+)
+def test_an_altered_keyless_file_waits_for_on_change(landing, setting, ids):
+    landing.deliver("a.csv", "id\n1\n2")
+    landing.load("x")
+    landing.deliver("a.csv", "id\n1\n25")
+    landing.deliver("b.csv", "id\n7\n")
+    (error,) = landing.try_load("x").errors
+    assert error.startswith("a.csv: ") and "on_change" in error
+    assert landing.values("id") == [1, 2, 7]
+    landing.loads({"on_change": setting})
+    landing.load("x")
+    landing.load("x")
+    assert landing.values("id") == ids
+
+
+def test_a_moved_file_keeps_its_rows_once_and_a_copy_is_another_file(landing):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    (landing.folder / "a.csv").rename(landing.folder / "b.csv")
+    landing.load("x")
+    assert landing.values("id") == [1]
+    landing.deliver("b.csv", "id\n1\n2\n")
+    landing.load("x")
+    landing.deliver("c.csv", "id\n1\n2\n")
+    landing.load("x")
+    assert landing.values("id") == [1, 2, 1, 2]
+
+
+def test_a_rotated_file_makes_room_for_a_new_one(landing):
+    landing.deliver("log.csv", "id\n1\n")
+    landing.load("x")
+    (landing.folder / "log.csv").rename(landing.folder / "old.csv")
+    landing.deliver("log.csv", "id\n2\n")
+    landing.load("x")
+    landing.loads({"on_change": "replace"})
+    landing.deliver("log.csv", "id\n3\n")
+    landing.load("x")
+    assert landing.values("id") == [1, 3]
+
+
+def test_a_vanished_file_keeps_its_rows(landing):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    for content, ids in [("id\n1\n", [1]), ("id\n2\n", [1, 2])]:
+        (landing.folder / "a.csv").unlink()
+        assert landing.load("x").notices == []
+        landing.deliver("a.csv", content)
+        landing.load("x")
+        assert landing.values("id") == ids
+
+
+def test_a_broken_file_leaves_nothing_and_the_others_load(landing):
+    landing.deliver("a.csv", "id,name\n1,a\n")
+    landing.deliver("b.csv", "id,other\nx,a\ny,b\nz,c,extra\n")
+    landing.deliver("c.csv", "id,name\n2,b\n")
+    result = landing.try_load("x")
+    assert [error[:13] for error in result.errors] == ["b.csv: Line 4"]
+    assert result.rows_read == 2
+    assert landing.rows("select * exclude (_row_id, _load_id, _loaded_at) from stg.x") == [
+        (1, "a", "a.csv"),
+        (2, "b", "c.csv"),
+    ]
+    assert landing.try_load("x").errors == result.errors
+
+
+def test_a_path_that_never_matched_is_pointed_out(landing):
+    (notice,) = landing.load("x").notices
+    assert "never matched" in notice
+
+
+def test_changing_the_key_needs_a_full_load(landing):
+    landing.deliver("a.csv", "id\n1\n1\n")
+    landing.load("x")
+    landing.loads({"key": "id"})
+    assert "--full" in landing.try_load("x").errors[0]
+    landing.load("x", full=True)
+    assert landing.values("id") == [1]
