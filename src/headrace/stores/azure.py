@@ -9,6 +9,7 @@ from azure.core import exceptions
 from azure.storage.blob import ContainerClient
 from azure.storage.blob.aio import BlobServiceClient
 from azure.storage.filedatalake import DataLakeFileClient
+from fsspec.asyn import sync
 
 from headrace.connections.address import Address
 from headrace.stores.azure_account import Account, account_of
@@ -28,6 +29,9 @@ class AzureStore(ObjectStore):
 
     def _connect(self) -> AzureBlobFileSystem:
         return _Blobs(self._account, **UNCACHED)
+
+    def _disconnect(self, files: AzureBlobFileSystem) -> None:
+        sync(files.loop, files.service_client.close)
 
     def _upload(self, local: Path, path: str) -> None:
         """A plain blob appears when its last block commits; a Data Lake file can show earlier."""

@@ -43,8 +43,11 @@ class ObjectStore(RemoteStore):
         return self._connect()
 
     def close(self) -> None:
-        """Both libraries close their sessions when the file system is dropped."""
-        self.__dict__.pop("_files", None)
+        if files := self.__dict__.pop("_files", None):
+            self._disconnect(files)
+
+    def _disconnect(self, files: AbstractFileSystem) -> None:
+        """By default its session ends when it is dropped."""
 
     def _list(self, folder: str) -> list[Entry]:
         with self._in_container(folder) as full:

@@ -6,24 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
-from typing import Any, Self
+from typing import Any
 
 import httpx
 
-from headrace.errors import ConfigError, HeadraceError, suggest
+from headrace.config.paging import Paging
+from headrace.errors import HeadraceError
 from headrace.stores.web import StatusError, WebClient, shown, with_query
 
 MAX_PAGE_BYTES = 50 * 2**20
 MAX_PAGES = 1_000_000
 
-# Each kind's settings with their defaults. A bare word after the kind is the first of them.
-_KINDS = {
-    "next_link": {"field": ""},
-    "cursor": {"field": "", "parameter": "cursor"},
-    "offset": {"parameter": "offset", "start": "0"},
-    "page": {"parameter": "page", "start": "1"},
-    "none": {},
-}
 _USUAL_LINKS = (
     *("@odata.nextLink", "odata.nextLink", "nextLink", "next_link", "next", "next_url"),
     *("next_page", "nextRecordsUrl", "links.next", "_links.next.href", "paging.next", "d.__next"),
@@ -36,33 +29,6 @@ _LEADS_ON = re.compile(
     r"(^|[_.])next[_-]?(link|url|page|cursor|token|page_?token|offset)?$|continuation|has_?more",
     re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True)
-class Paging:
-    kind: str
-    field: str = ""
-    parameter: str = ""
-    start: int = 0
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """Read ``next_link``, ``cursor meta.next parameter=after`` and the like."""
-        kind, *words = re.sub(r"^([\w-]+)[:=]", r"\1 ", text).split()
-        kind = kind.lower().replace("-", "_")
-        if kind not in _KINDS:
-            raise ConfigError(f"paging is '{text}'. {suggest(kind, _KINDS)}")
-        settings = dict(_KINDS[kind])
-        for word in words:
-            name, _, value = word.rpartition("=")
-            if (name := name or next(iter(settings), word)) not in settings:
-                raise ConfigError(
-                    f"paging is '{text}', but {kind} has no '{name}'. {suggest(name, settings)}"
-                )
-            settings[name] = value
-        if not (start := settings.pop("start", "0")).isdecimal():
-            raise ConfigError(f"paging is '{text}'. Write start as a whole number.")
-        return cls(kind, **settings, start=int(start))
 
 
 @dataclass(frozen=True)
@@ -131,7 +97,9 @@ def usual_link(document: Any, response: httpx.Response) -> str | None:
     """The next page's address, if the reply has it in one of the usual places."""
     values = [response.links.get("next", {}).get("url")]
     values += [member(document, name) for name in _USUAL_LINKS]
-    return next((v for v in values if isinstance(v, str) and re.match(r"https?://|[/?]", v)), None)
+    return next(
+        (v for v in values if isinstance(v, str) and re.search(r"^https?://|^/|\?", v)), None
+    )
 
 
 def _onward(page: Page, paging: Paging, response: httpx.Response, position: int) -> str | None:
