@@ -1,0 +1,148 @@
+"""Reads every page, then commits the rows with the mark. A page that fails loads nothing."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from headrace.config.paging import Paging
+from headrace.config.work import FileLoad
+from headrace.control.table import utc_now
+from headrace.control.watermarks import WATERMARKS, Watermark, read_watermark, save_watermark
+from headrace.errors import HeadraceError
+from headrace.formats import ReadOptions
+from headrace.loads.delivery import Delivery, Incoming
+from headrace.loads.files.reading import Reading
+from headrace.loads.intake import staged_name
+from headrace.loads.job import Attempt, Job
+from headrace.loads.rest.records import Records
+from headrace.loads.rest.window import GreatestMark
+from headrace.loads.tables.marks import is_before
+from headrace.stores.http import url_below
+from headrace.stores.paging import Page, read_pages
+from headrace.stores.web import WebClient, with_query
+
+
+def load_pages(job: Job, load: FileLoad) -> None:
+    load.refuse(
+        load.mode == "replace" and load.watermark_column,
+        "mode replace would keep only the latest records. Clear it, or the watermark.",
+    )
+    afresh = job.define(
+        load.origin.cells.get("connection", load.connection).lower(),
+        load.origin.cells.get("path", load.path),
+        load.key,
+        load.watermark_column,
+        keeps_progress=not _replaces_all(load),
+    )
+    with job.attempt(load.connection) as attempt, ExitStack() as stack:
+        _RestLoad(attempt, load, afresh).run(stack)
+
+
+def _replaces_all(load: FileLoad) -> bool:
+    """Without a key or a mark, appending would add every record again on each run."""
+    return load.mode == "replace" or not (load.mode or load.key or load.watermark_column)
+
+
+class _RestLoad:
+    def __init__(self, attempt: Attempt, load: FileLoad, afresh: bool) -> None:
+        self._attempt, self._job, self._load, self._afresh = attempt, attempt.job, load, afresh
+        self._context = attempt.job.context
+        self._records = Records(load.records)
+
+    def run(self, stack: ExitStack) -> None:
+        job, load = self._job, self._load
+        state = None if self._afresh else read_watermark(job.warehouse, load.name, self._source)
+        since = self._since(state)
+        greatest = GreatestMark(load, load.watermark_column or "", state and state.mark)
+        page_file = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")), "page.json")
+        reading = None
+        for page in self._pages(since):
+            self._context.stop.check()
+            if not page.records:
+                continue
+            if reading is None:
+                options = ReadOptions("json", records=self._records.path, outer_values=False)
+                reading = stack.enter_context(
+                    Reading(job, load, self._attempt, self._afresh, options)
+                )
+            page_file.write_bytes(page.content)
+            try:
+                reading.add(page_file, load.path.partition("?")[0])
+            except HeadraceError as error:
+                raise type(error)(f"Page {page.number}: {error}") from None
+            if load.watermark_column:
+                greatest.see(page.records)
+        resume_from = greatest.resume_from() if reading else since
+
+        def save() -> None:
+            if reading:
+                reading.save_rejects()
+            if self._afresh:
+                WATERMARKS.delete(job.warehouse, load_name=load.name)
+            if load.watermark_column and not self._context.backfill and reading:
+                mark = Watermark(
+                    load.name, self._source, greatest.value, resume_from, "{}", utc_now()
+                )
+                save_watermark(job.warehouse, mark)
+
+        self._attempt.window = (since, greatest.value)
+        resends = bool(self._context.backfill or (state and state.was_reset))
+        self._attempt.commit(self._delivery(reading, resends), save)
+        job.result.mark = (state and state.mark) if self._context.backfill else greatest.value
+
+    @property
+    def _source(self) -> str:
+        """Each set of parameters asks for other records, so it has a mark of its own."""
+        load = self._load
+        connection = self._context.project.config.connection(load.connection)
+        varying = [load.path] * (load.path != load.origin.cells.get("path", load.path))
+        if connection and connection.is_templated:
+            varying.append(connection.resolve(self._context.scope).url)
+        digest = sha256(repr(varying).encode()).hexdigest()[:12]
+        return f"{load.connection}#{digest}" if varying else load.connection
+
+    def _since(self, state: Watermark | None) -> str | None:
+        if self._context.backfill:
+            first, last = self._context.backfill
+            if last:
+                raise HeadraceError("An API is only told where to start. Leave out --to.")
+            return first
+        start = self._context.project.config.starting_mark(self._load.name)
+        floor = start.resolve(self._context.scope).start_after if start else None
+        stored = state and (state.mark if state.was_reset else state.resume_from)
+        if stored and floor and not (state and state.was_reset):
+            return floor if is_before(stored, floor) else stored
+        return stored or floor
+
+    def _pages(self, since: str | None) -> Iterator[Page]:
+        load, context = self._load, self._context
+        paging = Paging.parse(load.paging or "next_link")
+        with WebClient(context.address(load.connection), pause=context.stop.sleep) as web:
+            url = url_below(web, load.path)
+            if since and load.watermark_parameter:
+                name, _, pattern = load.watermark_parameter.partition("=")
+                url = with_query(url, {name: (pattern or "{mark}").replace("{mark}", since)})
+            yield from read_pages(web, url, paging, self._records)
+
+    def _delivery(self, reading: Reading | None, resends: bool) -> Delivery | None:
+        load = self._load
+        replaces_all = _replaces_all(load) or self._afresh
+        if reading is None or (delivery := reading.delivery()) is None:
+            # No record says what the columns are, so only a table that exists can be emptied.
+            known = self._job.sink.known() if replaces_all else {}
+            if not known:
+                return None
+            tables = [Incoming(path, list(known[path]), iter(())) for path in sorted(known)]
+            key = tuple(staged_name(name, known[()]) for name in load.key)
+            delivery = Delivery(tables, key)
+        field = load.watermark_column
+        return replace(
+            delivery,
+            replaces_all=replaces_all,
+            rereads=staged_name(field, delivery.tables[0].columns) if field else None,
+            resends=resends,
+            rebuilds=self._afresh,
+        )

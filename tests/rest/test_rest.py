@@ -1,0 +1,158 @@
+import pytest
+
+import headrace
+from tests.fixtures.web import Reply
+
+ITEMS = [{"id": number, "tags": [{"t": "a"}] * (number % 2)} for number in range(1, 6)]
+
+
+@pytest.fixture
+def configure(sandbox, web_server):
+    def configure(**cells):
+        sandbox.write(".env", "TOKEN=a-long-token\n")
+        api = {"name": "api", "url": f"{web_server.url}/v1", "auth": "bearer ${TOKEN}"}
+        sandbox.configure("connections", api)
+        sandbox.configure("files", {"name": "items", "connection": "api", "path": "items"} | cells)
+
+    return configure
+
+
+def two_from(request, parameter):
+    at = int(request.query.get(parameter, 0))
+    return ITEMS[at : at + 2], at + 2 if at + 2 < len(ITEMS) else None
+
+
+def odata(request):
+    records, onward = two_from(request, "skip")
+    return {"value": records} | ({"@odata.nextLink": f"items?skip={onward}"} if onward else {})
+
+
+def link_header(request):
+    records, onward = two_from(request, "at")
+    return Reply(
+        records, headers={"Link": f'</v1/items?at={onward}>; rel="next"'} if onward else {}
+    )
+
+
+def cursor(request):
+    records, onward = two_from(request, "after")
+    return {"requestId": "r", "things": records, "meta": {"more": onward}}
+
+
+def endless_cursor(request):
+    at = int(request.query.get("cursor", 0))
+    return {"data": ITEMS[at : at + 2], "next_cursor": str(min(at + 2, 6))}
+
+
+def offset(request):
+    return {"total": 5, "limit": 100, "things": two_from(request, "skip")[0]}
+
+
+def numbered(request):
+    at = int(request.query["page"]) * 2 - 2
+    return {"results": ITEMS[at : at + 2]} if at < len(ITEMS) else Reply(status=404)
+
+
+def ids(sandbox):
+    return [id for (id,) in sandbox.rows("select id from stg.items order by id")]
+
+
+@pytest.mark.parametrize(
+    ("paging", "api"),
+    [
+        ("next_link", odata),
+        ("next-link @odata.nextLink", odata),
+        ("next_link", link_header),
+        ("cursor meta.more parameter=after", cursor),
+        ("cursor", endless_cursor),
+        ("offset skip", offset),
+        ("page", numbered),
+    ],
+)
+def test_every_page_loads_once(sandbox, web_server, configure, paging, api):
+    configure(paging=paging)
+    web_server.routes["/v1/items"] = api
+    assert sandbox.load("items").rows_written == 5
+    assert sandbox.load("items").rows_written == 0
+    assert ids(sandbox) == [1, 2, 3, 4, 5]
+    assert sandbox.rows("select count(*) from stg.items__tags") == [(3,)]
+    assert {r.headers["Authorization"] for r in web_server.requests} == {"Bearer a-long-token"}
+
+
+def test_a_link_to_another_host_gets_no_token(sandbox, web_server, other_web_server, configure):
+    configure(paging="next_link")
+    web_server.routes["/v1/items"] = {"data": ITEMS[:2], "next": f"{other_web_server.url}/more"}
+    other_web_server.routes["/more"] = {"data": ITEMS[2:], "next": None}
+    sandbox.load("items")
+    assert ids(sandbox) == [1, 2, 3, 4, 5]
+    assert "Authorization" not in other_web_server.requests[0].headers
+
+
+@pytest.mark.parametrize(
+    ("paging", "replies", "message"),
+    [
+        ("offset", [ITEMS], "page 2 repeats an earlier one"),
+        ("next_link", [{"data": ITEMS, "next": "?a=1"}], "page 3 repeats an earlier one"),
+        ("next_link", [{"data": ITEMS, "next": "?a=1"}, Reply(status=400)], "answered 400"),
+        ("offset", [{"data": ITEMS}, {"error": "quota"}], "has no 'data'"),
+        ("offset", [b"<html>Sign in</html>"], "did not answer with JSON"),
+        ("offset", [{"a": ITEMS, "b": ITEMS}], "holds a and b. Set 'records'"),
+        ("cursor nxt", [{"data": ITEMS, "next_cursor": "x"}], "but has next_cursor"),
+        ("", [{"data": ITEMS, "next": "?a=1"}], "Set paging"),
+        ("ofset", [ITEMS], "Did you mean 'offset'"),
+    ],
+)
+def test_an_incomplete_read_keeps_the_old_rows(
+    sandbox, web_server, configure, paging, replies, message
+):
+    configure(paging="none")
+    web_server.routes["/v1/items"] = [{"id": 9}]
+    sandbox.load("items")
+    configure(paging=paging, mode="replace")
+    web_server.in_turn("/v1/items", *replies)
+    assert message in sandbox.try_load("items").errors[0]
+    assert ids(sandbox) == [9]
+
+
+def test_no_records_empty_the_table(sandbox, web_server, configure):
+    configure(paging="next_link")
+    web_server.in_turn("/v1/items", {"things": ITEMS}, {"things": [], "total": 0, "next": None})
+    sandbox.load("items")
+    sandbox.load("items")
+    assert ids(sandbox) == []
+
+
+@pytest.mark.parametrize("key", ["id", ""])
+def test_a_watermark_catches_ties_and_late_records_once(sandbox, web_server, configure, key):
+    records = [{"id": 1, "updatedAt": "2024-01-01T10:00:00.5Z"}]
+
+    def api(request):
+        return [record for record in records if record["updatedAt"] > request.query["since"]]
+
+    configure(key=key, watermark_column="updatedAt", watermark_parameter="since")
+    sandbox.configure("watermarks", {"load": "items", "start_after": "2020-01-01T00:00:00Z"})
+    web_server.routes["/v1/items"] = api
+    assert sandbox.load("items").mark == "2024-01-01T10:00:00.5Z"
+    records += [
+        {"id": 2, "updatedAt": "2024-01-01T10:00:00.5Z"},
+        {"id": 3, "updatedAt": "2024-01-01T09:30:00Z"},
+        {"id": 4, "updatedAt": "2999-01-01T00:00:00Z"},
+    ]
+    assert [sandbox.load("items").rows_written for _ in range(2)] == [3, 0]
+    headrace.reset("items", project=sandbox.root)
+    sandbox.load("items")
+    assert ids(sandbox) == [1, 2, 3, 4]
+    assert [request.query["since"] for request in web_server.requests] == [
+        "2020-01-01T00:00:00Z",
+        *["2024-01-01T09:00:00Z"] * 2,
+        "2020-01-01T00:00:00Z",
+    ]
+
+
+def test_a_numeric_mark_inside_a_filter(sandbox, web_server, configure):
+    configure(watermark_column="id", watermark_parameter="$filter=id gt {mark}", lookback="2")
+    web_server.in_turn("/v1/items", ITEMS, [], ITEMS[3:])
+    for _ in range(3):
+        sandbox.load("items")
+    assert [r.query for r in web_server.requests] == [{}, *[{"$filter": "id gt 3"}] * 2]
+    assert ids(sandbox) == [1, 2, 3, 4, 5]
