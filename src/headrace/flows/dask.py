@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from distributed import wait
-from prefect import task
+from prefect import State, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import State
 from prefect_dask import DaskTaskRunner
 
 from headrace.config.tables import FOLDER, Config

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect import flow, settings
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogHandler, PrefectConsoleHandler
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from prefect.states import Failed
 
 from headrace.connections.project import Project
@@ -41,7 +41,7 @@ def run_as_flow(
         return None
 
     name = f"headrace-{request.command}"
-    as_flow = flow(body, name=name, flow_run_name=request.name or None, persist_result=False)
+    as_flow = flow(name=name, flow_run_name=request.name or None, persist_result=False)(body)
     parameters = {name: redact(to_text(value)) for name, value in request.parameters.items()}
     with using(api), _quiet_console():
         try:
@@ -55,7 +55,7 @@ def run_as_flow(
             problem = state.message
         except Exception as error:
             problem = explain(error)
-        APILogHandler.flush()
+        APILogWorker.drain_all(timeout=30)
         EventsWorker.drain_all(timeout=30)
     if not ended:
         raise HeadraceError(f"Prefect at {api.shown} did not start the run: {problem}")

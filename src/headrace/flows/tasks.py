@@ -6,12 +6,12 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-from prefect import get_run_logger, task
+from prefect import State, get_run_logger, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from headrace.connections.redaction import explain
 from headrace.errors import HeadraceError

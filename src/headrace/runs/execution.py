@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 from headrace.config.tables import matches
 from headrace.config.work import FileLoad
+from headrace.expressions import has_expression
 from headrace.runs.outcome import Outcome
-from headrace.runs.plan import Plan
+from headrace.runs.plan import Plan, may_remove_files
 from headrace.runs.run import Run
 from headrace.runs.stages import Stages
 
@@ -23,16 +24,20 @@ def execute(run: Run, plan: Plan) -> None:
 
 
 def _finish_files(run: Run, stages: Stages) -> None:
-    loads = [load for load in stages.started if isinstance(load, FileLoad)]
-    if all(load.after_load == "keep" for load in loads):
+    started = [load for load in stages.started if isinstance(load, FileLoad)]
+    if not (started and may_remove_files(run.context.project)):
         return
     if not stages.knows_every_file_load:
         run.result.notices.append("No file was removed, since a lookup's loads are not known.")
         return
     from headrace.loads.files import finish_files
 
+    # A repeat that was not selected has a claim on files too.
+    files = run.context.project.config.files
+    repeats = [load for load in files if load.for_each and not has_expression(load.name)]
+
     def work() -> Outcome:
-        done = finish_files(run.context, loads)
+        done = finish_files(run.context, list(dict.fromkeys([*started, *repeats])))
         removed = [f"Cleared {len(done.removed):,} loaded file(s) from the source."]
         return Outcome(
             "source files",

@@ -10,10 +10,10 @@ from headrace.config.rows import Row
 from headrace.config.work import Load, Step, Work
 from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError
-from headrace.expressions import Scope, bind_sql, has_expression, validate
+from headrace.expressions import Scope, has_expression, render, validate
 from headrace.expressions.syntax import Literal, calls
+from headrace.loads.context import Context
 from headrace.steps import check_step
-from headrace.steps.arguments import filled, texts_in
 from headrace.steps.lookup import is_query
 
 _SQL_CELLS = ("query", "where", "before_sql", "after_sql")
@@ -43,15 +43,16 @@ def needs_of(work: Work, project: Project) -> Needs:
     return Needs(frozenset(steps), frozenset(parameters), waits)
 
 
-def rehearse(work: Work, project: Project, scope: Scope) -> None:
+def rehearse(work: Work, context: Context) -> None:
     """Raise the ConfigError that running this row would."""
+    project, scope = context.project, context.scope
     needs = needs_of(work, project)
     try:
         if not needs.waits:
             work = work.resolve(scope)
             if work.enabled:
                 check_work(work, project.config)
-                _fill_cells(work, project, scope)
+                _fill_cells(work, context)
         elif missing := _missing_parameter(needs, scope):
             raise ConfigError(f"there is no parameter '{missing}'.")
     except ConfigError as error:
@@ -63,7 +64,7 @@ def rehearse(work: Work, project: Project, scope: Scope) -> None:
     if work.enabled:
         for name in _connections(work, project):
             if not (needs.waits and (row := project.config.connection(name)) and row.is_templated):
-                check_address(project, name, scope)
+                check_address(context, name)
     if work.enabled and isinstance(work, Step):
         try:
             check_step(work, project)
@@ -71,14 +72,23 @@ def rehearse(work: Work, project: Project, scope: Scope) -> None:
             raise _placed(error, work) from None
 
 
-def check_address(project: Project, connection: str, scope: Scope) -> None:
+def check_address(context: Context, connection: str) -> None:
     """A vault that does not answer is no config mistake: the work that needs it will fail."""
     try:
-        project.address(connection, scope)
+        context.address(connection)
     except ConfigError:
         raise
     except HeadraceError:
         return
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """The strings of a JSON value, however deep."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def _missing_parameter(needs: Needs, scope: Scope) -> str | None:
@@ -86,15 +96,15 @@ def _missing_parameter(needs: Needs, scope: Scope) -> str | None:
     return min((name for name in needs.parameters if name.lower() not in given), default=None)
 
 
-def _fill_cells(work: Work, project: Project, scope: Scope) -> None:
+def _fill_cells(work: Work, context: Context) -> None:
     for cell in _sql_cells(work):
-        bind_sql(project.sql_text(cell), scope)
-    filled(getattr(work, "arguments", None), scope)
+        context.sql(cell)
+    context.arguments(getattr(work, "arguments", None))
     if isinstance(work, Step) and not _sql_cells(work):
-        filled(work.call, scope)
-    for name in _connections(work, project):
-        if connection := project.config.connection(name):
-            connection.resolve(scope)
+        render(work.call, context.scope)
+    for name in _connections(work, context.project):
+        if connection := context.project.config.connection(name):
+            connection.resolve(context.scope)
 
 
 def _texts(work: Work, project: Project) -> Iterator[str]:

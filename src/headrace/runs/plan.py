@@ -12,6 +12,8 @@ from headrace.config.work import FileLoad, Load, Step, Work
 from headrace.connections.project import Project
 from headrace.errors import ConfigError, suggest
 from headrace.expressions import Scope, has_expression, render
+from headrace.loads.context import Context
+from headrace.loads.sessions import Sessions
 from headrace.runs.alerts import check_alert
 from headrace.runs.expansion import makes_loads
 from headrace.runs.needs import check_address, needs_of, rehearse
@@ -45,22 +47,27 @@ def make_plan(project: Project, request: Request) -> Plan:
     if request.backfill:
         _check_backfill(request, rows, bool(chosen or makers))
     # A file may go only when every load that matches it is known.
-    removes_files = any(isinstance(row, FileLoad) and row.after_load != "keep" for row in chosen)
+    removes_files = may_remove_files(project) and any(isinstance(w, FileLoad) for w in chosen)
     named = request.select if request.only is None else request.only
     if request.backfill or removes_files or any(name.lower() not in names for name in named):
         repeated = [work for work in rows if work.enabled and work.for_each and request.only]
         chosen += [work for work in makers + repeated if work not in chosen]
     supporting = _add_needed_steps(chosen, project)
 
+    context = Context(project, Sessions(project), scope=scope)
     checks: list[Callable[[], object]] = [lambda: (project.warehouse, project.wait)]
     checks += [partial(project.count_setting, "HEADRACE_CONCURRENCY", 1)]
-    checks += [partial(_check_work, work, project, scope) for work in chosen]
+    checks += [partial(_check_work, work, context) for work in chosen]
     for alert in project.config.alerts:
-        checks += [partial(check_address, project, alert.connection, scope)]
+        checks += [partial(check_address, context, alert.connection)]
         checks += [partial(check_alert, alert, project, [] if makers else rows)]
     if problems := dict.fromkeys(filter(None, map(_problem, checks))):
         raise ConfigError("\n".join(problems))
     return Plan(request, sorted(chosen, key=lambda work: work.stage), supporting)
+
+
+def may_remove_files(project: Project) -> bool:
+    return any(load.enabled and load.after_load != "keep" for load in project.config.files)
 
 
 def _is_asked_for(request: Request, work: Work, maker: Work | None = None) -> bool:
@@ -99,13 +106,13 @@ def _add_needed_steps(chosen: list[Work], project: Project) -> frozenset[str]:
     return frozenset(needed)
 
 
-def _check_work(work: Work, project: Project, scope: Scope) -> None:
+def _check_work(work: Work, context: Context) -> None:
     work.refuse(
         work.for_each and isinstance(work, Load) and not has_expression(work.name),
         "each repeat of a load needs a name of its own. Write one such as "
         f"{work.name}_@{{item().id}}.",
     )
-    rehearse(work, project, scope)
+    rehearse(work, context)
 
 
 def _check_backfill(request: Request, rows: list[Work], has_work: bool) -> None:

@@ -8,7 +8,6 @@ from headrace.config.work import WAREHOUSE, Step
 from headrace.connections.project import Project
 from headrace.expressions import has_expression, render
 from headrace.loads.context import Context
-from headrace.steps.arguments import filled
 
 _WEB = ("http", "https")
 _SCHEMES = {
@@ -43,7 +42,7 @@ def run_step(step: Step, context: Context) -> StepResult:
 
         output, loaded = run_python(context, step)
         return StepResult(output, loaded)
-    arguments = filled(step.arguments, context.scope)
+    arguments = context.arguments(step.arguments)
     if step.kind in ("lookup", "procedure"):
         from headrace.steps.lookup import call_procedure, look_up
 
@@ -84,7 +83,7 @@ def check_step(step: Step, project: Project) -> None:
     step.refuse(
         step.arguments is not None
         and not (isinstance(step.arguments, str) and has_expression(step.arguments))
-        and not isinstance(step.arguments, shapes.get(step.kind, dict)),  # type: ignore[arg-type]
+        and not isinstance(step.arguments, shapes.get(step.kind, dict)),
         'arguments must be a JSON object. Write them as {"name": "value"}.',
     )
     if step.kind == "python" and not has_expression(step.call):

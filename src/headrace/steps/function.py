@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import httpx
 
+from headrace.config.urls import scheme_of
 from headrace.connections.address import Address
 from headrace.connections.redaction import remember_secret
 from headrace.errors import HeadraceError
@@ -29,19 +30,19 @@ def call_function(
     stop: Stop,
     method: str = "POST",
     headers: Mapping[str, str] | None = None,
+    stay_home: bool = False,
 ) -> dict[str, Any]:
     """Gives the reply if it is a JSON object, and otherwise ``{"Response": reply}``."""
     # The host serves functions under /api, unless the connection or the name says otherwise.
     path = name if address.path.strip("/") or name.startswith(("/", "api/")) else f"api/{name}"
     with WebClient(
-        address, timeout=REPLY_SECONDS, key_header="x-functions-key", pause=stop.sleep
+        address,
+        timeout=REPLY_SECONDS,
+        key_header="x-functions-key",
+        pause=stop.sleep,
+        stay_home=stay_home,
     ) as client:
-        response, status = send_json(client, method, path, body, headers), None
-        while response.status_code == 202 and (status := _status_url(response) or status):
-            remember_secret(status.params.get("code", ""))
-            asked = retry_after(response)
-            stop.sleep(POLL_SECONDS if asked is None else asked)
-            response = client.request("GET", status)
+        response = await_result(client, send_json(client, method, path, body, headers), stop)
     reply = read_reply(response.content)
     if reply.get("runtimeStatus") in _BAD_ENDS:
         raise HeadraceError(
@@ -50,10 +51,21 @@ def call_function(
     return reply
 
 
+def await_result(client: WebClient, response: httpx.Response, stop: Stop) -> httpx.Response:
+    """Follow a 202 to its status URL, for as long as that answers 202 too."""
+    status = None
+    while response.status_code == 202 and (status := _status_url(response) or status):
+        remember_secret(status.params.get("code", ""))
+        asked = retry_after(response)
+        stop.sleep(POLL_SECONDS if asked is None else asked)
+        response = client.request("GET", status)
+    return response
+
+
 def send_json(
     client: WebClient, method: str, path: str, body: object, headers: Mapping[str, str] | None
 ) -> httpx.Response:
-    if ".." in unquote(path.partition("?")[0]).split("/"):
+    if scheme_of(path) or ".." in unquote(path.partition("?")[0]).split("/"):
         raise HeadraceError(f"'{path}' leaves the connection's URL. Give a path below it.")
     target = "" if path == "/" else path
     if method.upper() in ("GET", "HEAD"):

@@ -9,12 +9,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from headrace.columns import TEXT, Column, Stream, arrow_schema
-from headrace.config.rows import Origin
 from headrace.config.urls import FILE_SCHEMES
-from headrace.config.work import FileLoad
 from headrace.databases.base import DatabaseError, Selection
 from headrace.errors import ConfigError, HeadraceError, suggest
-from headrace.expressions import render, to_text
+from headrace.expressions import render
 from headrace.loads.context import Context
 from headrace.sql import Name, Sql
 from headrace.steps.frames import to_frame
@@ -28,7 +26,6 @@ _QUERY = re.compile(
     r"|.*\.sql$|@concat\(\s*'\s*(select|with)\s",
     re.IGNORECASE,
 )
-_FILE_OPTIONS = ("format", "sheet", "header_row", "range", "records", "delimiter", "encoding")
 
 
 @dataclass(frozen=True)
@@ -74,20 +71,23 @@ def look_up(context: Context, connection: str, source: str | Sql, arguments: Any
     `arguments` are a procedure's, or for a file the reading options of files.csv.
     """
     if isinstance(source, str) and context.address(connection).scheme in FILE_SCHEMES:
-        return _read_files(context, connection, render(source, context.scope), arguments or {})
+        from headrace.steps.file_lookup import read_files
+
+        path = render(source, context.scope)
+        return Lookup(read_files(context, connection, path, arguments or {}))
     if isinstance(source, Sql) or is_query(source) or is_query(render(source, context.scope)):
         if arguments:
             raise ConfigError("A query takes no arguments. Write values into it as @{...}.")
         sql = source if isinstance(source, Sql) else context.sql(source)
         with context.database(connection) as database:
-            return _collect(database.query(sql), context)
+            return collect(database.query(sql), context)
     name = Name.parse(render(source, context.scope))
     with context.database(connection) as database:
         if not arguments and (table := database.describe(name)):
-            return _collect(database.read(Selection(table.name, table.columns)), context)
+            return collect(database.read(Selection(table.name, table.columns)), context)
         tables = [] if arguments else list(map(str, database.tables()))
         try:
-            return _collect(database.call(name, arguments or ()), context)
+            return collect(database.call(name, arguments or ()), context)
         except DatabaseError as error:
             if arguments:
                 raise
@@ -99,14 +99,14 @@ def look_up(context: Context, connection: str, source: str | Sql, arguments: Any
 def call_procedure(context: Context, connection: str, name: str, arguments: Any = None) -> Lookup:
     with context.database(connection) as database:
         procedure = Name.parse(render(name, context.scope))
-        return _collect(database.call(procedure, arguments or ()), context)
+        return collect(database.call(procedure, arguments or ()), context)
 
 
 def is_query(source: str) -> bool:
     return bool(_QUERY.match(source))
 
 
-def _collect(stream: Stream, context: Context) -> Lookup:
+def collect(stream: Stream, context: Context) -> Lookup:
     import pyarrow as pa
 
     batches = []
@@ -129,41 +129,3 @@ def _typed(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:
         if (settled := expected.type_for(extent)) != TEXT:
             return expected.read(text, spelling, settled)
     return values
-
-
-def _read_files(context: Context, connection: str, path: str, given: Any) -> Lookup:
-    from headrace import formats
-    from headrace.stores import open_store
-
-    options, records, tables = _read_options(given), [], []
-    with open_store(context.address(connection)) as store:
-        if not (entries := store.find(path)):
-            raise HeadraceError(f"Connection '{connection}' has no file '{path}'. Check the path.")
-        for entry in entries:
-            context.stop.check()
-            try:
-                with store.local_copy(entry.path) as local:
-                    kind = options.format or formats.format_of(local.name)
-                    if kind in ("json", "jsonl", "xml"):
-                        records += formats.read_records(local, local.name, options)
-                    else:
-                        parts = formats.read_file(local, local.name, options, formats.refuse)
-                        tables += [part.batch for part in parts if not part.path]
-            except formats.FileError as error:
-                raise HeadraceError(f"{entry.path}: {error}") from None
-    if records or not tables:
-        return Lookup(records + [row for batch in tables for row in batch.to_pylist()])
-    import pyarrow as pa
-
-    return Lookup(pa.concat_tables(map(pa.table, tables), promote_options="permissive"))
-
-
-def _read_options(given: Any) -> Any:
-    from headrace.formats import ReadOptions
-
-    for name in given:
-        if name not in _FILE_OPTIONS:
-            raise ConfigError(f"A file has no option '{name}'. {suggest(str(name), _FILE_OPTIONS)}")
-    cells = {name: to_text(value) for name, value in given.items()}
-    row = FileLoad.parse(Origin(cells={"name": "lookup", "connection": "-", "path": "-", **cells}))
-    return ReadOptions(**{name: getattr(row, name) for name in _FILE_OPTIONS})

@@ -13,7 +13,6 @@ from headrace.errors import HeadraceError
 from headrace.expressions import has_expression, render
 from headrace.loads.context import Context
 from headrace.loads.runner import run_load
-from headrace.steps.arguments import filled
 from headrace.steps.child import call_in_child
 
 _SOURCE = "python"
@@ -22,7 +21,7 @@ _SOURCE = "python"
 def run_python(context: Context, step: Step) -> tuple[Any, dict[str, Any]]:
     """Gives the step's output, and the figures of its load if it returned a DataFrame."""
     given = step.arguments if isinstance(step.arguments, dict) else None
-    given = given or filled(step.arguments, context.scope) or {}
+    given = given or context.arguments(step.arguments) or {}
     arguments = {name: _argument(context, step, value) for name, value in given.items()}
     settings = {name: arguments.pop(name) for name in ("into",) if name in arguments}
     project = context.project
@@ -53,10 +52,10 @@ def check_python(step: Step, root: Path) -> None:
 def _argument(context: Context, step: Step, value: Any) -> Any:
     """``{"from": source}`` is looked up, and reaches the function as a DataFrame."""
     if not (isinstance(value, dict) and "from" in value and set(value) <= {"from", "connection"}):
-        return filled(value, context.scope)
+        return context.arguments(value)
     from headrace.steps.lookup import look_up
 
-    connection = filled(value.get("connection"), context.scope) or step.connection or WAREHOUSE
+    connection = context.arguments(value.get("connection")) or step.connection or WAREHOUSE
     return look_up(context, connection, value["from"])
 
 

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from headrace.loads.context import Context
 from headrace.sql import Sql, Value
 
-_GO = re.compile(r"^[ \t]*go[ \t]*;?[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
+_HOLE = "\0"  # stands for a bound value or a name while the script is read
+_COMMENT = r"--[^\n]*|/\*.*?\*/"
+_TEXT = rf"""{_COMMENT}|'[^']*'|"[^"]*\""""
+_FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL
+_GO = re.compile(rf"{_TEXT}|\[[^\]]*\]|(?P<cut>^[ \t]*go[ \t;\r]*$)", _FLAGS)
+_SEMICOLON = re.compile(rf"{_TEXT}|`[^`]*`|(?P<tag>\$\w*\$).*?(?P=tag)|(?P<cut>;)", _FLAGS)
 
 
 def run_sql(context: Context, connection: str, script: Sql) -> int | None:
@@ -18,28 +23,14 @@ def run_sql(context: Context, connection: str, script: Sql) -> int | None:
 
 def _parts(script: Sql, dialect: str) -> Iterator[Sql]:
     """T-SQL is cut at each GO. Other drivers bind values to one statement only."""
-    # One piece for each character of the outline, so that a place in one is a place in the other.
-    pieces = [
-        one for piece in script.pieces for one in (piece if isinstance(piece, str) else [piece])
-    ]
-    outline = "".join(piece if isinstance(piece, str) else "x" for piece in pieces)
-    if dialect == "tsql" and _GO.search(outline):
-        words = {start for start, _ in _tokens(outline, "postgres", "VAR")}
-        cuts = [go.span() for go in _GO.finditer(outline) if words & set(range(*go.span()))]
-    elif dialect != "tsql" and ";" in outline and any(isinstance(one, Value) for one in pieces):
-        cuts = _tokens(outline, dialect, "SEMICOLON")
-    else:
+    if dialect != "tsql" and not any(isinstance(piece, Value) for piece in script.pieces):
         yield script
         return
-    starts, ends = [0, *(end for _, end in cuts)], [*(start for start, _ in cuts), len(pieces)]
-    for start, end in zip(starts, ends, strict=True):
-        if outline[start:end].strip():
-            yield Sql(*pieces[start:end])
-
-
-def _tokens(text: str, dialect: str, kind: str) -> list[tuple[int, int]]:
-    """Where tokens of one kind stand, which leaves out whatever is quoted or in a comment."""
-    from sqlglot import tokenize
-
-    found = tokenize(text, dialect or None)
-    return [(token.start, token.end + 1) for token in found if token.token_type.name == kind]
+    outline = "".join(piece if isinstance(piece, str) else _HOLE for piece in script.pieces)
+    fillings = (piece for piece in script.pieces if not isinstance(piece, str))
+    found = (_GO if dialect == "tsql" else _SEMICOLON).finditer(outline)
+    edges = [0, *(edge for each in found if each["cut"] for edge in each.span()), len(outline)]
+    for start, end in zip(edges[::2], edges[1::2], strict=True):
+        if re.sub(_COMMENT, "", part := outline[start:end], flags=re.DOTALL).strip():
+            texts = filter(None, re.split(f"({_HOLE})", part))
+            yield Sql(*[next(fillings) if text == _HOLE else text for text in texts])

@@ -22,16 +22,20 @@ def call_webhook(
     stop: Stop,
     environment: Mapping[str, str],
     headers: Mapping[str, str] | None = None,
+    stay_home: bool = False,
+    report_status: bool = True,
 ) -> dict[str, Any]:
     """POSTs `body` with a ``callBackUri``, and gives what is POSTed there. `stop` ends the wait."""
     check_webhook(address, environment)
     with awaiting_callback(environment) as callback:
-        with WebClient(address, pause=stop.sleep) as client:
+        with WebClient(address, pause=stop.sleep, stay_home=stay_home) as client:
             send_json(client, "POST", path, {**(body or {}), "callBackUri": callback.url}, headers)
         with stop.cancelling(callback.arrived.set):
             callback.arrived.wait()
         stop.check()
     reply = read_reply(callback.content) if callback.content.strip() else {}
+    if not report_status:
+        return reply
     status, error, output = (
         reply.get(find_key(reply, name) or name) for name in ("StatusCode", "Error", "Output")
     )

@@ -11,8 +11,8 @@ from headrace.connections.redaction import redact
 from headrace.errors import ConfigError
 from headrace.expressions import has_expression, to_text, validate
 from headrace.loads.context import Context
+from headrace.runs.needs import texts_in
 from headrace.runs.outcome import Outcome, RunResult, causes
-from headrace.steps.arguments import filled, texts_in
 
 # Teams refuses a message of over 28 KB.
 LONGEST_TEXT = 4000
@@ -69,7 +69,9 @@ def compose(
         "subject": subject,
         "text": f"{subject}\n{text}",
     }
-    body = filled(body_template(alert), replace(context.scope, item=facts))
+    body = replace(context, scope=replace(context.scope, item=facts)).arguments(
+        body_template(alert)
+    )
     if isinstance(body, dict):
         return Message(subject, text, facts, body)
     if body is not None:
