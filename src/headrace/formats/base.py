@@ -83,7 +83,7 @@ def text_columns(names: Iterable[str]) -> list[Column]:
     return [Column(name, UNKNOWN, loose=True) for name in names]
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
+def unused_name(name: str, taken: Container[object]) -> str:
     """The name itself, or else the first of name_2, name_3... that is free."""
     numbered = (f"{name}_{number}" for number in count(2))
     return next(free for free in chain([name], numbered) if free not in taken)

@@ -16,6 +16,8 @@ _ENCODINGS = (
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp932", "cp949", "gb18030"),
 )
+_ASCII = bytes(range(1, 128))
+_CONTEXT_BYTES = 4096
 
 
 class Text:
@@ -38,7 +40,8 @@ class Text:
                 while block := file.read(size):
                     # Every candidate agrees on ASCII, so only other bytes say anything.
                     if decoder or self._given or not block.isascii() or b"\0" in block:
-                        self._encoding = self._encoding or _detect(block)
+                        # With what follows, in case the block ends inside a character.
+                        self._encoding = self._encoding or _detect(block + file.peek(4))
                         decoder = decoder or codecs.getincrementaldecoder(self._encoding)()
                         text = decoder.decode(block)
                         block = block if self._encoding == "utf-8" else text.encode()
@@ -83,9 +86,10 @@ def codec_name(encoding: str) -> str:
 def _detect(block: bytes) -> str:
     import chardet
 
-    found = chardet.detect(
-        block, max_bytes=len(block), include_encodings=_ENCODINGS, compat_names=False
-    )
+    # The library looks at the start of what it is given, so that is where the evidence must be.
+    plain = len(block) - len(block.lstrip(_ASCII))
+    sample = block[max(0, plain - _CONTEXT_BYTES) :]
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     if found["encoding"] is None:
         raise FileError(
             "It holds binary data, not text: it may be encrypted, damaged or mislabelled. "

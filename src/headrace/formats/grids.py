@@ -102,10 +102,10 @@ class Table:
 def _without_repeats(grid: Grid, header: Row) -> Grid:
     # The last name, because joined files leave a byte order mark before the first.
     at, name = max(header.filled.items())
-    suspects = pc.equal(grid.columns[at], pa.scalar(name, pa.string()))
+    suspects = pc.is_in(grid.columns[at], pa.array([name, name.upper(), name.lower()], pa.string()))
     if not suspects.true_count:
         return grid
-    keep = ~suspects.fill_null(False).to_numpy(zero_copy_only=False)
+    keep = ~suspects.to_numpy(zero_copy_only=False)
     keep[~keep] = [_plain(row) != _plain(header) for row in grid.where(~keep).rows()]
     return grid.where(keep)
 

@@ -98,7 +98,9 @@ def find_header(head: Sequence[Row], stated: tuple[int, int] | None) -> Header:
         notices.append(f"The header was found in {where}. If it is elsewhere, set 'header_row'.")
     if body and body[0].number == end + 1 and _is_units(body[0], body[1:]):
         end += 1
-        notices.append(f"Row {end} was passed over as units. If it is data, set 'header_row'.")
+        notices.append(
+            f"Row {end} was passed over as part of the header. If it is data, set 'header_row'."
+        )
     return Header(tuple(row.number for row in names), end, tuple(notices))
 
 
@@ -171,12 +173,16 @@ def _is_missing(cell: str) -> bool:
 def _is_group_row(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
     if lower.number > upper.number + 1 or _is_remark(upper) or list(upper.filled) == [0]:
         return False
-    has_gaps = not lower.filled.keys() <= upper.filled.keys()
-    return has_gaps and not _named_figures(lower, body) <= upper.filled.keys()
+    gaps = lower.filled.keys() - upper.filled.keys()
+    named = _named_figures(lower, body) if gaps else set()
+    return bool(named) and (max(gaps) > min(upper.filled) or bool(named & gaps))
 
 
 def _is_units(row: Row, body: Sequence[Row]) -> bool:
+    """Or the line of dashes that sqlcmd puts below its header."""
     cells = row.filled.items()
+    if all(re.fullmatch("--+", cell.strip()) for _, cell in cells):
+        return len(cells) == len(row.cells)
     return all(_UNIT.fullmatch(cell.strip()) and column_kind(body, at) for at, cell in cells)
 
 

@@ -59,7 +59,7 @@ def unpacked(local: Path, name: str, format: str | None) -> Iterator[Member]:
             yield from unpacked(copy, without_gzip(name).removesuffix(".gz"), format)
     elif suffix_of(name) == ".zip" or (unlabelled and content == ZIP and format != "excel"):
         _check_packing(content, ZIP)
-        yield from _zip_members(local, format)
+        yield from _zip_members(local, format or format_of(name))
     else:
         yield _member(local, name, format, content)
 

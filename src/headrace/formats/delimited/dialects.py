@@ -8,10 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from headrace.formats.base import ReadOptions
-from headrace.formats.headers import HEAD_ROWS, Row
+from headrace.formats.headers import Row
 from headrace.formats.limits import MAX_RECORD_BYTES
 
 # The comma comes last: on a tie, it is the one most likely to be part of the values.
@@ -21,9 +20,6 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
 # Unicode keeps this code point out of all text. It stands for a delimiter of many characters.
 _STAND_IN = "\ufdd0"
 NO_DELIMITER = "\x1f"
-
-_DECIMAL_COMMA = re.compile(r"-?\d[\d.\s]*,(?:\d\d?|\d{4,})")
-_DECIMAL_POINT = re.compile(r"-?\d[\d,\s]*\.(?:\d\d?|\d{4,})")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 
@@ -35,6 +31,11 @@ class Dialect:
     escape: str = ""
     padded: bool = False
     """A space follows each delimiter, and is no part of the value."""
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """Excel separates with semicolons in just those countries that write decimal commas."""
+        return {",": ".", ";": ","}.get(self.delimiter)
 
     def split(self, lines: Iterable[str], *, strict: bool) -> Iterator[tuple[int, list[str]]]:
         """Each record's fields, after the count of lines used so far. May raise csv.Error."""
@@ -55,10 +56,10 @@ class Dialect:
                 fields = [field.replace(_STAND_IN, self.delimiter) for field in fields]
             yield reader.line_num, fields
 
-    def head(self, text: str, count: int = HEAD_ROWS) -> list[Row]:
+    def head(self, text: str) -> list[Row]:
         """The first records, each under the number of the line on which it starts."""
         rows, line = [], 1
-        for used, fields in islice(self.split(io.StringIO(text, newline=""), strict=False), count):
+        for used, fields in self.split(io.StringIO(text, newline=""), strict=False):
             if line > 1 or not _EXCEL_HINT.match(text):
                 rows.append(Row(line, fields))
             line = used + 1
@@ -107,24 +108,11 @@ def is_padded(header: Row) -> bool:
     return bool(later) and all(cell.startswith(" ") for cell in later)
 
 
-def decimal_mark(dialect: Dialect, rows: Sequence[Row]) -> str | None:
-    """The mark that the first rows' numbers agree on, or else the one that the delimiter allows."""
-    cells = [cell.strip() for row in rows for cell in row.cells if cell]
-    comma = any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if "," in cell)
-    if dialect.delimiter == "," and not comma:
-        return "."
-    point = any(_DECIMAL_POINT.fullmatch(cell) for cell in cells if "." in cell)
-    return None if comma == point else "," if comma else "."
+def _agreement(rows: Sequence[Row]) -> tuple[bool, int, int]:
+    """By how much the rows of the most usual width outnumber the others, where any are split.
 
-
-def _agreement(rows: Sequence[Row]) -> int:
-    """How many rows have the most usual number of fields, where they are split at all.
-
-    A split through a quoted value leaves a field that ends in a quote, and does not count.
+    On a tie, fewer stray quotes win, as they show a split through a quoted value.
     """
-    widths = Counter(
-        len(row.cells)
-        for row in rows
-        if len(row.cells) > 1 and not any(cell and cell.count('"') % 2 for cell in row.cells)
-    )
-    return max(widths.values(), default=0)
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    strays = sum(cell.count('"') % 2 for row in rows for cell in row.cells if cell and '"' in cell)
+    return bool(widths), 2 * max(widths.values(), default=0) - len(rows), -strays

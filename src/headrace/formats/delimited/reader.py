@@ -19,26 +19,28 @@ from headrace.formats.delimited.dialects import NO_DELIMITER, Dialect
 from headrace.formats.delimited.parsing import Parser
 from headrace.formats.grids import Grid, Table
 from headrace.formats.headers import HEAD_ROWS, Header, Row, find_header
-from headrace.formats.limits import MEGABYTE, check_columns, check_record_size
+from headrace.formats.limits import MAX_RECORD_BYTES, MEGABYTE, check_columns, check_record_size
 
 BLOCK_BYTES = 4 * MEGABYTE
-_SAMPLE_BYTES = MEGABYTE // 4
 
 
 def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
     text = Text(path, options.encoding)
     area = Area.parse(options.range)
     blocks = whole_lines(text.blocks(BLOCK_BYTES))
+    head_lines = max(area.top, *(options.header_row or (0,))) + HEAD_ROWS
     first, is_only = next(blocks)
-    dialect, head, header = _layout(first, options, area)
+    while not is_only and not _from_line(first, head_lines) and len(first) < MAX_RECORD_BYTES:
+        more, is_only = next(blocks)
+        first += more
+    sample = first[: len(first) - len(_from_line(first, head_lines))].decode()
+    dialect, head, header = _layout(sample, options, area)
     names = [row for row in head if row.number in header.rows]
     body = [row for row in head if row.number > header.end and row.number >= area.top]
     width = _width(names, body)
     check_columns(width)
     parser = Parser(dialect, width)
-    table = Table(
-        _within(names, area), len(range(width)[area.columns]), dialects.decimal_mark(dialect, body)
-    )
+    table = Table(_within(names, area), len(range(width)[area.columns]), dialect.decimal_mark)
     # Parsing starts at the first row of data, or at the header's last if none has been seen.
     start = body[0].number if body else head[-1].number
     line, rest = start, b""
@@ -65,13 +67,10 @@ def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part
             return
 
 
-def _layout(block: bytes, options: ReadOptions, area: Area) -> tuple[Dialect, list[Row], Header]:
+def _layout(text: str, options: ReadOptions, area: Area) -> tuple[Dialect, list[Row], Header]:
     """The file's dialect, its first rows, and the header among them."""
-    count = max(area.top, *(options.header_row or (0,))) + HEAD_ROWS
-    sample = block[: _SAMPLE_BYTES * count // HEAD_ROWS]
-    text = (sample if sample.count(b"\n") > count else block).decode(errors="ignore")
     dialect = dialects.find_dialect(text, options)
-    head = dialect.head(text, count)
+    head = dialect.head(text)
     in_area = [row for row in head if options.header_row or area.top <= row.number <= area.bottom]
     header = find_header(_within(in_area, area), options.header_row)
     names = [row for row in head if row.number in header.rows]
@@ -84,7 +83,7 @@ def _layout(block: bytes, options: ReadOptions, area: Area) -> tuple[Dialect, li
         dialect = replace(dialect, padded=True)
     else:
         return dialect, head, header
-    return dialect, dialect.head(text, count), header
+    return dialect, dialect.head(text), header
 
 
 def _width(names: Sequence[Row], body: Sequence[Row]) -> int:
@@ -104,4 +103,6 @@ def _within(rows: Sequence[Row], area: Area) -> Sequence[Row]:
 
 
 def _from_line(block: bytes, line: int) -> bytes:
-    return re.split(rb"\r\n?|\n", block, maxsplit=line - 1)[-1] if line > 1 else block
+    """The text from the start of a line; none if there are fewer lines."""
+    lines = re.split(rb"\r\n?|\n", block, maxsplit=line - 1) if line > 1 else [block]
+    return lines[-1] if len(lines) == line else b""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 from headrace.errors import suggest
 from headrace.formats.base import FileError, unused_name
 from headrace.formats.limits import MAX_DEPTH, check_columns, too_deep
-from headrace.formats.nested.flattening import BARE_NAME, Keys
+from headrace.formats.nested.flattening import BARE_NAME, OWN_TEXT, Keys
 
 WHOLE_DOCUMENT = "$"
+_SHORT_LIST = 100
 _USUAL_NAMES = ("value", "data", "results", "result", "records", "rows", "features", "entries")
 _KEY_NAME = re.compile(r"(?i:id|key|.*[_ -](?:id|key|no|number))|.*[a-z](?:Id|ID|Key|No|Number)")
 
@@ -79,14 +81,14 @@ class Wrappers:
     def __init__(self, *, wanted: bool) -> None:
         self._wanted = wanted
         self._clashing: set[str] = set()
-        self._unread: dict[str, None] = {}
+        self.unread: list[str] = []
 
     @property
     def notices(self) -> tuple[str, ...]:
         return tuple(
             f"The array '{name}' lies outside the records and was not read. "
             f"To read it, add a load with records={name}."
-            for name in self._unread
+            for name in self.unread
         )
 
     def spread(self, document: Any, keys: Keys, records: list[Any]) -> list[Any]:
@@ -94,10 +96,13 @@ class Wrappers:
         for path, value in leaves(document) if self._wanted else ():
             if not path or path[: len(keys)] == keys:
                 continue
+            name = ".".join(path).removesuffix(f".{OWN_TEXT}")
             if not isinstance(value, list):
-                outer[unused_name(".".join(path), outer)] = value
+                outer[unused_name(name, outer)] = value
+            elif len(value) > _SHORT_LIST or any(isinstance(item, dict | list) for item in value):
+                self.unread += [name] * (name not in self.unread)
             elif value:
-                self._unread[".".join(path)] = None
+                outer[unused_name(name, outer)] = json.dumps(value, ensure_ascii=False)
         if not outer:
             return records
         check_columns(len(outer))

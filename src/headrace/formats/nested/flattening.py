@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
@@ -50,6 +51,9 @@ class Flattener:
     def parts(self, records: list[Any], numbers: Numbers) -> Iterator[Part]:
         return self._table(_Rows((), (), numbers), records)
 
+    def empty_part(self) -> Part:
+        return next(self.parts([], np.zeros(0, np.int64)))
+
     def _table(self, rows: _Rows, items: list[Any]) -> Iterator[Part]:
         if items:
             self._gather(rows, (), items)
@@ -87,23 +91,15 @@ class Flattener:
         kinds = set(map(type, values))
         if list in kinds:
             rows.arrays[keys] = _only(list, values, kinds, ())
-        fields: dict[str, None] = {}
-        if dict in kinds:
-            objects = _only(dict, values, kinds, _NO_FIELDS)
-            fields = dict.fromkeys(chain.from_iterable(objects))
-            check_columns(len(fields))
-            if OWN_TEXT in fields and all(type(o.get(OWN_TEXT, "")) is str for o in objects):
-                del fields[OWN_TEXT]
-                values = [v.get(OWN_TEXT) if type(v) is dict else v for v in values]
-                kinds = set(map(type, values))
+        fields = _fields(_only(dict, values, kinds, _NO_FIELDS)) if dict in kinds else {}
+        if OWN_TEXT in fields and set(map(type, fields[OWN_TEXT])) <= {str, NoneType}:
+            pairs = zip(values, fields.pop(OWN_TEXT), strict=True)
+            values = [text if type(value) is dict else value for value, text in pairs]
+            kinds = set(map(type, values))
         if kinds - {list, dict, NoneType} or kinds == {NoneType}:
             rows.columns[keys] = _as_text(values, kinds)
             check_columns(len(rows.columns))
-        for name in fields:
-            try:
-                inner = list(map(itemgetter(name), objects))
-            except KeyError:
-                inner = [item.get(name) for item in objects]
+        for name, inner in fields.items():
             self._gather(rows, (*keys, name), inner)
 
     def _name(self, path: TablePath, keys: Keys) -> str:
@@ -112,6 +108,17 @@ class Flattener:
             names[keys] = unused_name(".".join(keys) or BARE_NAME, names.values())
             check_columns(len(names))
         return names[keys]
+
+
+def _fields(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """Each field's value in each object."""
+    check_columns(len(objects[0]))
+    if sum(map(len, objects)) == len(objects) * len(objects[0]):
+        with suppress(KeyError):
+            return {name: list(map(itemgetter(name), objects)) for name in objects[0]}
+    names = dict.fromkeys(chain.from_iterable(objects))
+    check_columns(len(names))
+    return {name: [item.get(name) for item in objects] for name in names}
 
 
 def _only(kind: type, values: list[Any], kinds: set[type], otherwise: Any) -> list[Any]:

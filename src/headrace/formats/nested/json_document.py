@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.formats.base import refuse
+from headrace.formats.base import FileError, refuse
 from headrace.formats.decoding import Text
 from headrace.formats.grids import Numbers
 from headrace.formats.limits import MAX_DEPTH, check_record_size, too_deep
-from headrace.formats.nested.json_values import Decoder, invalid, truncated
+from headrace.formats.nested.json_runs import Run
+from headrace.formats.nested.json_values import TRUNCATED, Decoder, invalid
 
 _SHORT_ARRAY_BYTES = 1 << 16
 _SPAN_KEY = "\ufdd0"  # a code point that Unicode keeps out of all text
@@ -36,8 +37,13 @@ class LargeDocument:
         for piece, span in self._pieces():
             outline += json.dumps([{_SPAN_KEY: span}]).encode() if span else piece
             check_record_size(len(outline), "The text outside its arrays")
-        batches = self._decoder.run(iter([(bytes(outline), True)]), refuse)
-        return [value for values, _ in batches for value in values]
+        batches = Run(self._decoder, refuse, is_lines=False).batches(
+            [bytes(outline)], len(outline) + 2
+        )
+        try:
+            return [value for values, _ in batches for value in values]
+        except FileError as error:
+            raise FileError(f"{error} (Each long array was counted as one line.)") from None
 
     def items(self, array: list[Any]) -> Iterator[list[Any]]:
         """The items of an outline's array, in batches. Arrays must be asked for in order."""
@@ -109,7 +115,7 @@ class LargeDocument:
             in_string ^= len(quotes) % 2 == 1
             offset += len(block)
         if depth > 0:
-            raise truncated()
+            raise FileError(TRUNCATED)
 
 
 def first_value_ends(data: bytes) -> bool:

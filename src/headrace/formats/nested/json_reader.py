@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from decimal import Decimal
+from functools import reduce
 from itertools import chain, islice
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,10 @@ from headrace.formats.limits import MAX_RECORD_BYTES, MEGABYTE, too_deep
 from headrace.formats.nested.documents import Wrappers, at_keys, evident_keys, stated_keys
 from headrace.formats.nested.flattening import Flattener, Keys
 from headrace.formats.nested.json_document import LargeDocument, first_value_ends
+from headrace.formats.nested.json_runs import Batch, Run
 from headrace.formats.nested.json_values import Decoder
 
 BLOCK_BYTES = 2 * MEGABYTE
-
-# Records, and the line on which each starts, or 0 where only their order is known.
-Batch = tuple[list[Any], Sequence[int]]
 
 
 def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
@@ -38,7 +38,7 @@ def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part
                 last = int(numbers[-1])
                 yield from flattener.parts(records, numbers)
     if source.notices or not last:
-        yield replace(next(flattener.parts([], np.zeros(0, np.int64))), notices=source.notices)
+        yield replace(flattener.empty_part(), notices=source.notices)
 
 
 def read_records(path: Path, options: ReadOptions) -> Iterator[Any]:
@@ -64,12 +64,14 @@ class _Source:
         return self._text.notices + self._wrappers.notices
 
     def batches(self, on_reject: OnReject) -> Iterator[Batch]:
+        """Records taken out of an array have 0 for their line."""
         if self._size > 2 * BLOCK_BYTES and self._is_one_long_value():
             document = LargeDocument(self._text, self._decoder, BLOCK_BYTES)
             outlines = document.outlines()
             paths = [self._keys(outline, len(outlines) == 1) for outline in outlines]
-            if all(isinstance(_at(o, keys), list) for o, keys in zip(outlines, paths, strict=True)):
-                for outline, keys in zip(outlines, paths, strict=True):
+            pairs = list(zip(outlines, paths, strict=True))
+            if all(isinstance(reduce(getitem, keys, outline), list) for outline, keys in pairs):
+                for outline, keys in pairs:
                     for records in document.items(at_keys(outline, keys)):
                         yield self._wrappers.spread(outline, keys, records), [0] * len(records)
                 return
@@ -83,12 +85,12 @@ class _Source:
     def _is_one_long_value(self) -> bool:
         start = next(self._text.blocks(BLOCK_BYTES)).lstrip()
         openers = (b"[", b"{") if self._options.format == "json" else (b"[",)
-        # In lines of objects, a first line that is broken must not pass for a long value.
-        is_lines = start.startswith(b"{") and start.partition(b"\n")[2].startswith(b"{")
-        return start.startswith(openers) and not is_lines and not first_value_ends(start)
+        return start.startswith(openers) and not first_value_ends(start)
 
     def _run(self, on_reject: OnReject) -> Iterator[Batch]:
-        run = (batch for batch in self._decoder.run(self._blocks(), on_reject) if batch[0])
+        reader = Run(self._decoder, on_reject, is_lines=self._options.format == "jsonl")
+        batches = reader.batches(self._text.blocks(BLOCK_BYTES), BLOCK_BYTES)
+        run = (batch for batch in batches if batch[0])
         first = list(islice(run, 2))
         if not first and self._options.format == "json":
             raise FileError("It holds no JSON value: it is blank.")
@@ -103,25 +105,10 @@ class _Source:
                 records += self._wrappers.spread(value, keys, at_keys(value, keys))
             yield records, [0] * len(records)
 
-    def _blocks(self) -> Iterator[tuple[bytes, bool]]:
-        """Cut at a line end where there is one; a run of objects may have none."""
-        held = b""
-        for block in self._text.blocks(BLOCK_BYTES):
-            if len(held) >= BLOCK_BYTES // 2:
-                cut = held.rfind(b"\n") + 1 or held.rfind(b"}") + 1
-                yield held[:cut], False
-                held = held[cut:]
-            held += block
-        yield held, True
-
     def _keys(self, document: Any, is_alone: bool) -> Keys:
         if self._options.records:
             return stated_keys(document, self._options.records)
         return evident_keys(document) if is_alone and self._finds_records else ()
-
-
-def _at(document: Any, keys: Keys) -> Any:
-    return _at(document[keys[0]], keys[1:]) if keys else document
 
 
 def _number(text: str) -> float | Decimal:

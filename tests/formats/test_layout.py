@@ -1,0 +1,132 @@
+"""Titles, headers and notes, which text files and sheets share."""
+
+import io
+
+import openpyxl
+import pytest
+
+from headrace.errors import ConfigError
+from headrace.formats import FileError
+
+TABLE = "id|name|qty\n1|Ann|5\n2|Bo|7\n"
+CLEAN = [["id", "name", "qty"], ["1", "Ann", "5"], ["2", "Bo", "7"]]
+
+
+@pytest.fixture(params=["csv", "xlsx"])
+def read(request, read_as):
+    """Read lines of cells with | between them, as a spreadsheet would save them."""
+
+    def read_cells(text, **options):
+        rows = [line.split("|") for line in text.splitlines()]
+        width = max(map(len, rows))
+        if request.param == "csv":
+            padded = "".join("|".join([*row, *[""] * (width - len(row))]) + "\n" for row in rows)
+            return read_as("a.csv", padded, **options)
+        book, content = openpyxl.Workbook(), io.BytesIO()
+        for row in rows:
+            book.active.append([cell or None for cell in row])
+        book.save(content)
+        return read_as("a.xlsx", content.getvalue(), **options)
+
+    return read_cells
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Stock\n{TABLE}",
+        f"Stock report\nMarch 2024\n\n{TABLE}",
+        f"2024\n\n{TABLE}",
+        f"Report:|Stock\nRows:|2\n{TABLE}",
+        f"Stock report\nExported|2024-03-01\n\n{TABLE}",
+        f"# Exported from the shop\n{TABLE}",
+        f"Who||How many\n{TABLE}",
+        TABLE.replace("qty\n", "qty\n||(kg)\n"),
+        f"{TABLE}Notes:\n1. Counted by hand.\n",
+        f"{TABLE}\nSource:|the stock system\n",
+        f"{TABLE}\nAll figures are provisional\n",
+        f"{TABLE}Total||12\n\n* Rounded.\n",
+    ],
+)
+def test_what_surrounds_a_table_is_passed_over_and_reported(read, text):
+    reading = read(text)
+    assert reading.rows == CLEAN
+    assert "'header_row'" in reading.notices or "'range'" in reading.notices
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        f"{TABLE}3\n",
+        f"{TABLE}\n3\n",
+        f"{TABLE}\n|Cy Young the Second of Ohio\n",
+        "name|city\nAnn Lee|Rome\n\nBo Ray\n",
+        "title|year\nUp|2009\nMission: Impossible\n",
+        "firm|sales\nShell|5\nBP|7\nTotal|9\n",
+        "id|name|qty\n1\n2\n3|Cy|5\n",
+        "name|city|note\nAnn\nBo|Rome|late\n",
+        "x|y\nNA|NA\n1|2\n3|4\n",
+        "#|name\n1|Ann\n",
+        "# of parts|name\nsome|Ann\n",
+        "region|2020|2021\nNorth|5|7\n",
+        "region|2020-01-01|2020-02-01\nNorth|5|7\n",
+        "id|name|qty\n1|name|qty\n",
+        "word\nNotes\nTotal\n",
+    ],
+)
+def test_rows_that_might_be_data_are_kept(read, text):
+    lines = [line.split("|") for line in text.splitlines() if line]
+    assert [list(row.values()) for row in read(text).dicts] == [
+        [cell for cell in line if cell] for line in lines[1:]
+    ]
+
+
+@pytest.mark.parametrize(
+    "text", ["|total\na|x\nb|y\n", "|total\na|n/a\nb|1\nc|2\n", "|b||d\nw|x|y|z\nw|x|y|z\n"]
+)
+def test_a_header_with_blank_names_is_still_the_header(read, text):
+    reading = read(text)
+    assert reading.names[0] == "column_1"
+    assert len(reading.records) == text.count("\n") - 1
+
+
+def test_a_total_is_passed_over_when_it_adds_up(read):
+    reading = read("firm|sales\nShell|1,000.5\nBP|7\nTotal|1,007.5\n")
+    assert reading.records == [2, 3]
+    assert "Row 4 was passed over as totals" in reading.notices
+
+
+def test_a_header_of_two_rows_joins_group_and_name(read):
+    text = "shop|2023||2024\n|units|value|units|value\nA|1|2|3|4\nB|5|6|7|8\n"
+    names = ["shop", "2023 units", "2023 value", "2024 units", "2024 value"]
+    assert read(text).names == read(text, header_row=(1, 2)).names == names
+
+
+def test_a_table_of_figures_alone_has_no_header(read):
+    assert read("1|2.5\n3|4\n").rows == [["column_1", "column_2"], ["1", "2.5"], ["3", "4"]]
+
+
+def test_a_first_row_like_the_others_needs_the_setting(read):
+    text = "1|Ann\n2|Bo\n"
+    with pytest.raises(FileError, match="Set 'header_row' to 1 if it is the header, or to 0"):
+        read(text)
+    assert read(text, header_row=(0, 0)).records == [1, 2]
+    assert read(text, header_row=(1, 1)).rows == [["1", "Ann"], ["2", "Bo"]]
+
+
+def test_a_range_is_read_as_it_stands(read):
+    text = "x|x|x|x|x\nx|id|name|qty|x\nx|1|Ann|5|x\nx|2|Bo|7|x\nx|Total||12|x\n"
+    assert read(text, range="B2:D4").rows == CLEAN
+    assert read(text, range="b2:d").rows == CLEAN
+    assert read(text, range="B2:D5").rows == [*CLEAN, ["Total", None, "12"]]
+    assert read(text, range="B4:D4", header_row=(2, 2)).rows == [CLEAN[0], CLEAN[2]]
+
+
+def test_settings_that_point_at_nothing_are_refused(read):
+    with pytest.raises(FileError, match="Row 9, which 'header_row' names, is blank or absent"):
+        read(TABLE, header_row=(9, 9))
+    with pytest.raises(FileError, match="blank"):
+        read(TABLE, range="F1:G5")
+    with pytest.raises(ConfigError, match="not a range"):
+        read(TABLE, range="D5:B2")
