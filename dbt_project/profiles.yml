@@ -4,7 +4,7 @@ headrace:
   outputs:
     duckdb:
       type: duckdb
-      path: "{{ env_var('HEADRACE_PROJECT', '..') }}/data/warehouse.duckdb"
+      path: "{{ env_var('HEADRACE_PROJECT', '') or flags.PROFILES_DIR ~ '/..' }}/data/warehouse.duckdb"
       schema: edw
       threads: 4
       keep_open: false

@@ -75,6 +75,5 @@
         code,
     ) %}
     {% set existing = load_relation(this) %}
-    {% set columns = adapter.get_columns_in_relation(existing) | map(attribute='name') | list if existing else none %}
-    {{ return(not mixes_rows and (not existing or ('_row_id' in columns and '_load_id' in columns))) }}
+    {{ return(not mixes_rows and (not existing or '_row_id' in headrace_column_types(existing))) }}
 {% endmacro %}

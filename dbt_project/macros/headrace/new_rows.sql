@@ -13,6 +13,15 @@
 {%- endmacro %}
 
 
+{# The upper bound is the greatest bigint. Given a range, PostgreSQL uses the index. #}
 {% macro headrace_unconsumed() -%}
-    where _load_id > (select coalesce(max(consumed), 0) from {{ headrace_ctl('model_progress') }} where {{ headrace_is_this_model() }})
+    where _row_id between (
+        select {{ headrace_first_row_after('coalesce(max(consumed), 0)') }}
+        from {{ headrace_ctl('model_progress') }} where {{ headrace_is_this_model() }}
+    ) and 9223372036854775807
+{%- endmacro %}
+
+
+{% macro headrace_first_row_after(load_id) -%}
+    ({{ load_id }} + 1) * 10000000000
 {%- endmacro %}

@@ -8,7 +8,7 @@
     {% set statements = [] %}
     {% if window.consumed %}
         {# A load that committed during this build is left whole for the next. #}
-        {% do statements.append('delete from ' ~ delta ~ ' where _load_id > ' ~ window.pending) %}
+        {% do statements.append('delete from ' ~ delta ~ ' where _row_id >= ' ~ headrace_first_row_after(window.pending)) %}
     {% endif %}
     {% set change = headrace_extend_history if model.config.meta.history_key else headrace_replace_rows %}
     {{ return(headrace_atomically(statements + change(table, delta, window))) }}
@@ -33,7 +33,7 @@
     {% endif %}
     {% set outdated %}
         {%- if window.consumed %}
-            delete from {{ table }} where _load_id > {{ window.consumed }};
+            delete from {{ table }} where _row_id >= {{ headrace_first_row_after(window.consumed) }};
             delete from {{ table }} where _row_id in (select row_id from ({{ headrace_removals(window) }}) as gone)
         {%- else %}
             delete from {{ table }}

@@ -19,5 +19,5 @@ select
     last_succeeded_at,
     last_failed_at,
     last_changed_at,
-    {{ dbt.datediff('last_succeeded_at', headrace_utc_now(), 'minute') }} as minutes_since_success
+    {{ minutes_since('last_succeeded_at') }} as minutes_since_success
 from latest

@@ -19,6 +19,7 @@ _SHARED = (
     "dbt_project/models/ctl/*",
 )
 _EXAMPLE_ONLY = (f"{FOLDER}/*.csv", "dbt_project/models/**/*.sql", "dbt_project/models/**/*.yml")
+_DET_MODELS = "dbt_project/models/det/*.sql"
 _EXAMPLE_NAME = "headrace_example"
 _IGNORED = """\
 .env
@@ -31,6 +32,10 @@ __pycache__/
 /dbt_project/logs/
 /dbt_project/target/
 """
+
+
+def is_example(root: Path) -> bool:
+    return all((root / path.relative_to(EXAMPLE)).exists() for path in EXAMPLE.glob(_DET_MODELS))
 
 
 def write_project(root: Path, with_example: bool) -> None:

@@ -35,7 +35,9 @@ def source_yaml(table: Table, source: tuple[str, str]) -> str:
 
 
 def det_yaml(table: Table) -> str:
-    return _model_yaml(table, f"det_{table.name}", f"{table.name}, cleaned. {_grain(table)}.")
+    return _model_yaml(
+        table, f"det_{table.name}", f"The cleaned rows of {table.name}. {_grain(table)}."
+    )
 
 
 def edw_yaml(table: Table) -> str:

@@ -1,0 +1,9 @@
+{{ config(materialized='incremental') }}
+
+with
+
+cleaned as (
+    {{ new_rows(ref('det_student')) }}
+)
+
+select * from cleaned
