@@ -153,11 +153,14 @@ def test_the_oldest_open_transaction_is_seen_before_it_writes(postgres):
             assert database.activity(ID).open_for >= dt.timedelta(seconds=0.05)
 
 
-def test_a_login_that_cannot_see_a_transactions_start_does_not_claim_to(postgres):
+def test_a_login_that_cannot_see_a_transactions_start_tells_it_from_the_next(postgres):
     with postgres.reader().connect() as database, postgres.connect() as other:
-        assert database.activity(ID).open_for == dt.timedelta(0)
+        assert not database.activity(ID).unaged
         with other.transaction():
-            assert database.activity(ID).open_for is None
+            first = database.activity(ID).unaged
+            assert len(first) == 1 and database.activity(ID).unaged == first
+        with other.transaction():
+            assert len(database.activity(ID).unaged - first) == 1
 
 
 def test_a_prepared_transaction_has_no_known_start(postgres):
@@ -165,7 +168,7 @@ def test_a_prepared_transaction_has_no_known_start(postgres):
     with postgres.connect() as database:
         activity = database.activity(ID)
         database.execute("rollback prepared 'pending'")
-    assert activity.open_for is None
+    assert len(activity.unaged) == 1
 
 
 def test_null_safe_joins_are_hashed(postgres):

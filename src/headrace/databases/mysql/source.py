@@ -133,7 +133,8 @@ class MySql(DbApiDatabase):
             )[0]
         except DatabaseError:  # the login lacks PROCESS
             return Activity(clock=clock)
-        return Activity(None if is_replica else timedelta(seconds=max(seconds or 0, 0)), clock)
+        open_for = None if is_replica else timedelta(seconds=max(seconds or 0, 0))
+        return Activity(open_for, clock=clock)
 
     def estimate_rows(self, table: Name) -> int | None:
         return next((rows for (rows,) in self._about(table, "table_rows", "tables", "1")), None)

@@ -14,19 +14,20 @@ _TABLES = """
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'f', 'v', 'm')"""
 
-# Everyone sees that a transaction is open, by its lock, but not since when. A prepared
-# transaction, and one that is open on the primary of a standby, also has no known start.
-# The reads of other loads are left out.
+# Any login sees that a transaction is open, by its lock, but not always since when. A standby
+# knows nothing of its primary's. The reads of other loads are left out.
 _ACTIVITY = """
     select
         case when not pg_is_in_recovery()
-            and not exists (select from pg_prepared_xacts where database = current_database())
-            and count(*) filter (where coalesce(a.state, 'disabled') = 'disabled') = 0
-        then coalesce(clock_timestamp() - min(a.xact_start), interval '0') end,
+            then coalesce(clock_timestamp() - min(a.xact_start), interval '0') end,
+        array_agg(a.pid || '/' || l.virtualxid)
+            filter (where coalesce(a.state, 'disabled') = 'disabled')
+            || array(select transaction::text from pg_prepared_xacts
+                where database = current_database()),
         clock_timestamp()::timestamp
     from pg_stat_activity a
+    join pg_locks l on l.pid = a.pid and l.virtualxid = l.virtualtransaction
     where a.datname = current_database() and a.usesysid is not null and a.pid <> pg_backend_pid()
-        and a.pid in (select pid from pg_locks where locktype = 'virtualxid')
         and a.backend_type is distinct from 'parallel worker'
         and (a.application_name = 'headrace' and a.query like 'copy (select %'
             and a.xact_start = a.query_start and a.backend_xid is null) is not true"""
@@ -82,7 +83,8 @@ class Postgres(Session):
         return call(self, procedure, arguments)
 
     def activity(self, mark: Column) -> Activity:
-        return Activity(*self.fetch(_ACTIVITY)[0])
+        open_for, unaged, clock = self.fetch(_ACTIVITY)[0]
+        return Activity(open_for, frozenset(unaged), clock)
 
     def estimate_rows(self, table: Name) -> int | None:
         # As the planner does it, which also serves a table that was never analysed.
