@@ -6,7 +6,7 @@ import headrace
 from headrace.connections.project import Project
 from headrace.loads.context import Context
 from headrace.loads.sessions import Sessions
-from headrace.runs.expansion import with_run_time_loads
+from headrace.runs.expansion import run_time_loads
 from tests.fixtures.runs import SHOP, failing_load, statuses, step, table
 
 pytestmark = pytest.mark.usefixtures("both_ways")
@@ -97,5 +97,6 @@ def test_no_file_goes_while_a_load_that_may_match_it_is_unknown(shop):
 def test_other_commands_can_learn_the_loads(repeated):
     project = Project.open(repeated.root)
     with Sessions(project) as sessions:
-        known = with_run_time_loads(Context(project, sessions))
+        known, scopes = run_time_loads(Context(project, sessions))
     assert [load.name for load in known.config.loads] == ["raw_a", "raw_b"]
+    assert scopes["raw_b"].item == {"t": "b"}

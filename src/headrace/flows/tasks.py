@@ -12,6 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
+from prefect.utilities.urls import url_for
 
 from headrace.connections.redaction import explain
 from headrace.errors import HeadraceError
@@ -27,7 +28,7 @@ class PrefectTasks(Tasks):
 
     def __init__(self, has_page: bool = True) -> None:
         self.run_id = str(flow_run.id)
-        self.url = flow_run.ui_url if has_page else None
+        self.url = url_for("flow-run", self.run_id) if has_page else None
         self._flow_context = copy_context()
 
     def run(self, name: str, work: Callable[[], Outcome]) -> Outcome:
@@ -84,7 +85,6 @@ def final_state(outcome: Outcome) -> State[Any]:
         return Failed(message="\n".join(outcome.errors))
     if outcome.status == "skipped":
         return Completed(name="Skipped", message=" ".join(outcome.notices))
-    logger.info("%s", outcome.summary)
     return Completed(message=outcome.summary)
 
 

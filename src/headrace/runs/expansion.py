@@ -15,7 +15,9 @@ from headrace.expressions import Scope, has_expression, to_text
 from headrace.expressions.scope import Absent
 from headrace.expressions.values import member
 from headrace.loads.context import Context
+from headrace.runs.needs import needs_of
 from headrace.steps import run_step
+from headrace.steps.lookup import Lookup
 
 W = TypeVar("W", bound=Work)
 _LONGEST_LABEL = 40
@@ -87,25 +89,37 @@ def with_loads(config: Config, added: Sequence[Work], without: Work) -> Config:
     )
 
 
-def with_run_time_loads(context: Context) -> Project:
-    """The project with the loads that a run would make. Runs the lookups that this takes."""
-    config = context.project.config
+def run_time_loads(context: Context) -> tuple[Project, dict[str, Scope]]:
+    """The project with the loads that a run would make, and by name the scope that each would see.
+
+    Runs the lookups that this takes, and no other step.
+    """
+    project, config = context.project, context.project.config
     outputs: dict[str, Any] = {}
     scope = replace(context.scope, outputs=outputs)
-    needed = {load.for_each.lower() for load in config.loads if load.for_each and load.enabled}
-    for step in sorted(config.steps, key=lambda step: step.stage):
-        if step.enabled and (step.provides or step.name.lower() in needed):
+    readers = [work for work in (*config.loads, *filter(makes_loads, config.steps)) if work.enabled]
+    needed = {name for work in readers for name in needs_of(work, project).steps}
+    lookups = [step for step in config.steps if step.enabled and step.kind == "lookup"]
+    for step in sorted(lookups, key=lambda step: step.stage):
+        if step.provides or step.name.lower() in needed:
+            rows: list[object] = []
             for each in repeats(step, scope):
                 assert isinstance(each.work, Step)
-                output = run_step(each.work, replace(context, scope=each.scope)).output
-                rows = outputs.get(step.name, {"value": []})["value"] + output["value"]
-                outputs[step.name] = output | {"value": rows}
-                if step.provides:
-                    config = with_loads(config, provided_rows(step, output["value"]), step)
+                rows += run_step(each.work, replace(context, scope=each.scope)).output["value"]
+            outputs[step.name] = Lookup(rows).output
+            if step.provides:
+                config = with_loads(config, provided_rows(step, rows), step)
+    scopes = {load.name: scope for load in config.loads}
     for load in config.loads:
         if load.enabled and load.for_each:
-            config = with_loads(config, [each.work for each in repeats(load, scope)], load)
-    return replace(context.project, config=config)
+            made = repeats(load, scope)
+            config = with_loads(config, [each.work for each in made], load)
+            scopes |= {each.work.name: each.scope for each in made}
+    return replace(project, config=config), scopes
+
+
+def with_run_time_loads(context: Context) -> Project:
+    return run_time_loads(context)[0]
 
 
 def _of_kind(kind: type[W], rows: Sequence[Work]) -> tuple[W, ...]:
