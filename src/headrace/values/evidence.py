@@ -1,6 +1,7 @@
 """Finds the spellings that every value of a column fits. A sample never decides."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -33,6 +34,7 @@ from headrace.values.text import trimmed
 # The spellings that all values fit. Empty for text; None while there has been no value.
 Evidence = Mapping[Spelling, Extent]
 
+_TRIAL = 256
 _NUMERIC = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
 _MOMENTS = (DATE, TIMESTAMP, TIMESTAMP_NS, TIMESTAMP_TZ)
 _TRUE_OR_FALSE = BooleanSpelling("true", "false")
@@ -76,13 +78,17 @@ class Expectation:
             return (*plain, *dates) if self.is_stored else (*plain, *dates, _TRUE_OR_FALSE)
         return plain if self.type.kind in _NUMERIC else dates if self.type in _MOMENTS else ()
 
-    def examine(self, values: pa.Array, so_far: Evidence | None = None) -> Evidence | None:
-        """The evidence of these values alone, among the spellings that are still in question."""
-        values = self._prepared(values).drop_null()
+    def examine(self, values: pa.Array, among: Iterable[Spelling] | None = None) -> Evidence | None:
+        """The evidence of these values alone, `among` the spellings that are still in question."""
+        spellings = self.spellings if among is None else among
+        found = self._measure(values.drop_null(), spellings)
+        return found or self._measure(self._prepared(values).drop_null(), spellings)
+
+    def _measure(self, values: pa.Array, spellings: Iterable[Spelling]) -> Evidence | None:
         if len(values) == 0:
             return None
         found: dict[Spelling, Extent] = {}
-        for spelling in self.spellings if so_far is None else so_far:
+        for spelling in spellings:
             twin = found.get(_WITH_POINT.get(spelling, spelling))
             if isinstance(twin, Digits) and not twin.is_marked:
                 found[spelling] = twin
@@ -99,25 +105,13 @@ class Expectation:
             return TIMESTAMP if found == DATE and self.type == TIMESTAMP else found
         return self.type if self.type == FLOAT or extent.widen(self.type) == self.type else TEXT
 
-    def misfits(self, values: pa.Array, most: int) -> list[str]:
-        """Up to `most` different values that a declared type cannot hold, however they are read."""
-        found: list[str] = []
-        suspects = [values]
-        while suspects and len(found) < most:
-            evidence = self.examine(suspect := suspects.pop())
-            if evidence is None or any(self.type_for(e) != TEXT for e in evidence.values()):
-                continue
-            suspect = pc.unique(suspect).drop_null()
-            half = len(suspect) // 2
-            if half:
-                suspects += [suspect[half:], suspect[:half]]
-            else:
-                found.append(suspect[0].as_py())
-        return found
-
     def read(self, values: pa.Array, spelling: Spelling | None, to: ColumnType) -> pa.Array:
         if spelling is None:
             return pa.nulls(len(values), to.arrow)
+        if spelling.agrees_with_arrow:
+            with suppress(pa.ArrowInvalid):
+                pc.cast(values[:_TRIAL], to.arrow)  # failing is slow, so fail on a few
+                return pc.cast(values, to.arrow)
         return spelling.read(self._prepared(values), to)
 
     def _prepared(self, values: pa.Array) -> pa.Array:

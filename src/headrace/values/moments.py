@@ -78,12 +78,14 @@ class Span(Extent):
 
 
 class IsoSpelling(Spelling):
+    agrees_with_arrow = True
+
     def measure(self, values: pa.Array) -> Span | None:
         first = values[0].as_py()
         if not re.fullmatch(_ISO_START, first):
             return None
         lengths = pc.binary_length(values)
-        if re.search(r":.*[Z+-]", first):
+        if re.search(r":.*[Z+-]", first) and every(matching(values, _ISO_START)):
             kind, values = TIMESTAMP_TZ, _without_padding(values)
         elif greatest(lengths) <= _DATE_LENGTH:
             kind = DATE
@@ -167,6 +169,15 @@ class PatternSpelling(Spelling):
         return bool(re.fullmatch(self._pattern, value, re.IGNORECASE))
 
 
+class NearIsoSpelling(PatternSpelling):
+    """Year, month and day with dashes. Most such values are ISO already, which is far quicker."""
+
+    agrees_with_arrow = True
+
+    def measure(self, values: pa.Array) -> Span | None:
+        return ISO.measure(values) or super().measure(values)
+
+
 class FormatSpelling(PatternSpelling):
     """The user's strptime format. ISO passes too, as a workbook's true date cells arrive so."""
 
@@ -200,12 +211,11 @@ def _piece_pattern(piece: str) -> str:
 def usual_spellings() -> list[Spelling]:
     """The ways of writing a date that are recognised without a format."""
     year, short_year, month, day, name, weekday = (_FIELDS[field] for field in "Yymdba")
-    found: list[tuple[str, str | None]] = []
+    found: list[tuple[str, str | None]] = [(f"{year}/{month}/{day}", None)]
     for mark in ("/", "-", r"\."):
         # 1.2.10 and 2024.1.2 are versions, and 1-2-10 is a code.
         mm, dd = (f if mark == "/" else f.replace("{1,2}", "{2}") for f in (month, day))
         layouts = [
-            ((year, mm, dd) if mark == r"\." else (year, month, day), None),
             ((day, month, year), DAY_FIRST),
             ((month, day, year), MONTH_FIRST),
             ((dd, mm, short_year), DAY_FIRST),
@@ -213,11 +223,13 @@ def usual_spellings() -> list[Spelling]:
             ((short_year, mm, dd), YEAR_FIRST),
         ]
         found += [(mark.join(fields), convention) for fields, convention in layouts]
+    found.append((rf"{year}\.{mm}\.{dd}", None))
     start, nth = f"(?:{weekday},? +)?", f"{day}(?:st|nd|rd|th)?"
     for ending in (year, short_year):
         found.append((rf"{start}{nth}\.?[ /-]?{name}\.?,?[ /-]?{ending}", None))
         found.append((rf"{start}{name}\.?[ /-]+{nth},?[ /-]+{ending}", None))
-    return [ISO, *(PatternSpelling(date + _ANY_TIME, convention) for date, convention in found)]
+    iso = NearIsoSpelling(f"{year}-{month}-{day}{_ANY_TIME}")
+    return [iso, *(PatternSpelling(date + _ANY_TIME, convention) for date, convention in found)]
 
 
 def _year(fields: dict[str, pa.Array]) -> pa.Array | str:

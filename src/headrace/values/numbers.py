@@ -66,6 +66,7 @@ class NumberSpelling(Spelling):
 
     def __init__(self, mark: str, *, grouped: bool = True, also: str = "") -> None:
         self.convention = POINT if mark == "." else COMMA
+        self.agrees_with_arrow = mark == "."
         self._mark, self._other = mark, ",."[mark == ","]
         whole = "0|[1-9][0-9]*"
         if grouped:
@@ -95,14 +96,13 @@ class NumberSpelling(Spelling):
         )
 
     def read(self, values: pa.Array, to: ColumnType) -> pa.Array:
-        if not self._is_plain(values):
-            values = self._plain(values)
-            if to == INTEGER:  # such as 1e+06, which only the decimal parser reads
-                values = pc.cast(values, decimal(38, 0).arrow)
+        values = self._plain(values)
+        if to == INTEGER:  # only the decimal parser reads 1e+06
+            values = pc.cast(values, decimal(38, 0).arrow)
         return pc.cast(values, to.arrow)
 
     def _is_plain(self, values: pa.Array) -> bool:
-        return self._mark == "." and _all_plain(values.drop_null())
+        return self._mark == "." and _all_plain(values)
 
     def _plain(self, values: pa.Array) -> pa.Array:
         for mark, plain in ((self._other, ""), (",", ".")):
@@ -122,6 +122,7 @@ class DeclaredNumberSpelling(NumberSpelling):
         number = f"(?:{whole})(?:[{mark}][0-9]*)?"
         forms = rf"[-+]?{number}(?:[eE][-+]?[0-9]{{1,3}})?|\({number}\)|{number}-|{_NOT_FINITE}"
         super().__init__(mark, also=forms)
+        self.agrees_with_arrow = False  # a long run of zeros would overflow its decimals
 
     def _is_plain(self, values: pa.Array) -> bool:
         return super()._is_plain(values) and not _holds(values, ".")

@@ -23,6 +23,8 @@ class Extent(ABC):
 class Spelling(ABC):
     convention: str | None = None
     """What it assumes where another spelling would read the same text as another value."""
+    agrees_with_arrow = False
+    """Where Arrow's own parser takes such values as they stand, it reads them rightly."""
 
     @abstractmethod
     def measure(self, values: pa.Array) -> Extent | None:
@@ -42,6 +44,8 @@ class Truth(Extent):
 
 
 class BooleanSpelling(Spelling):
+    agrees_with_arrow = True
+
     def __init__(self, true: str, false: str) -> None:
         self._true, self._words = true.split(), true.split() + false.split()
 

@@ -46,9 +46,11 @@ def find_files(
             for entry in entries
             if entry.path not in exact and not any(matches(bar, entry.path) for bar in globs)
         ]
-    if LATEST in load.path and not entries and not any(map(_was_removed(pattern), ledger)):
+    is_dated = LATEST in load.path
+    is_due = not any(map(_was_removed(pattern), ledger)) if is_dated else load.required
+    if is_due and not entries:
         raise HeadraceError(
-            f"Connection '{load.connection}': the latest folder has no '{pattern}'. "
+            f"Connection '{load.connection}' has no '{pattern}'. "
             "Run again once it is delivered, or correct the path."
         )
     return entries
@@ -77,7 +79,7 @@ def current_pattern(path: str, folder: Folder, ledger: Sequence[FileRow] = ()) -
         # In a lake, a folder vanishes with its last file. That must not bring an older one back.
         emptied = filter(_was_removed(join(parent, "*", ANY_DEPTH)), ledger)
         names += [row.path.split("/")[depth] for row in emptied]
-        if not (dated := list(filter(_is_date, names))):
+        if not (dated := list(filter(is_date, names))):
             raise HeadraceError(
                 f"Connection '{folder.store.address.name}': '{parent or '/'}' has no folder named "
                 f"by a date, such as 2024-01-31, for {LATEST} to stand for. Check the path."
@@ -97,7 +99,7 @@ def _was_removed(pattern: str) -> Callable[[FileRow], bool]:
     return lambda row: row.state not in (KEPT, GONE) and matches(pattern, row.path)
 
 
-def _is_date(name: str) -> bool:
+def is_date(name: str) -> bool:
     with suppress(ValueError):
         return date.fromisoformat(name).isoformat() == name
     return False

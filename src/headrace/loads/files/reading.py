@@ -43,7 +43,7 @@ class Reading:
         self._job, self._load, self._attempt = job, load, attempt
         self._options = options or read_options(load)
         self._rebuilds = rebuilds
-        self._known = known = {} if rebuilds else job.sink.known()
+        self._known = known = {} if rebuilds and not job.sink.keeps_columns else job.sink.known()
         self._layouts = Layouts(job.rules, known, self._notice, job.context.project.environment)
         self._key = Key(load.key, known.get((), ()), job.rules)
         self._gathering = Gathering(self._layouts)

@@ -5,9 +5,13 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.columns import TEXT
 from headrace.loads.intake.layout import Slot
+from headrace.values.evidence import Expectation
+from headrace.values.spelling import Spelling
 
 _LONGEST_QUOTE = 60
+_VOTERS = 20
 
 
 def misfits(
@@ -16,14 +20,47 @@ def misfits(
     """Each such row's place and the reason: all of them, or else at least `most`."""
     for slot, values in zip(slots, arrays, strict=False):
         expected = slot.expectation
-        if expected and expected.is_declared and (bad := expected.misfits(values, most)):
-            wanted = f"format {expected.format}" if expected.format else f"type {expected.type}"
-            for place in pc.indices_nonzero(pc.is_in(values, pa.array(bad))).to_pylist():
-                value = values[place].as_py()[:_LONGEST_QUOTE]
-                yield (
-                    place,
-                    (
-                        f"column '{slot.source_name}' holds {value!r}, which does not fit its "
-                        f"{wanted}. In columns.csv, change that or add the value to null_values."
-                    ),
-                )
+        if not expected or not expected.is_declared or _fit(expected, values, expected.spellings):
+            continue
+        different = pc.unique(values).drop_null()
+        by_spelling = (
+            _bad_values(expected, different, spelling, most + _VOTERS)
+            for spelling in _likeliest(expected, different)
+        )
+        bad = pa.array(min(by_spelling, key=len), pa.string())
+        wanted = f"format {expected.format}" if expected.format else f"type {expected.type}"
+        for place in pc.indices_nonzero(pc.is_in(values, bad)).to_pylist():
+            value = values[place].as_py()[:_LONGEST_QUOTE]
+            reason = (
+                f"column '{slot.source_name}' holds {value!r}, which does not fit its {wanted}."
+            )
+            yield place, f"{reason} In columns.csv, change that or add the value to null_values."
+
+
+def _fit(expected: Expectation, values: pa.Array, spellings: Sequence[Spelling]) -> bool:
+    evidence = expected.examine(values, spellings)
+    return evidence is None or any(expected.type_for(one) != TEXT for one in evidence.values())
+
+
+def _likeliest(expected: Expectation, values: pa.Array) -> list[Spelling]:
+    """The spellings that most of the first values have. The other values are the bad ones."""
+    votes = dict.fromkeys(expected.spellings, 0)
+    for place in range(min(len(values), _VOTERS)):
+        for spelling in expected.examine(values[place : place + 1]) or ():
+            votes[spelling] += 1
+    return [spelling for spelling, count in votes.items() if count == max(votes.values())]
+
+
+def _bad_values(
+    expected: Expectation, values: pa.Array, spelling: Spelling, most: int
+) -> list[str]:
+    found: list[str] = []
+    suspects = [values]
+    while suspects and len(found) < most:
+        if _fit(expected, suspect := suspects.pop(), [spelling]):
+            continue
+        if half := len(suspect) // 2:
+            suspects += [suspect[half:], suspect[:half]]
+        else:
+            found.append(suspect[0].as_py())
+    return found
