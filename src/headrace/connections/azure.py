@@ -118,16 +118,14 @@ def _credential(method: str, items: frozenset[tuple[str, str]]) -> TokenCredenti
 
 
 @lru_cache
-def _token(identity: TokenCredential, scope: str, period: int) -> AccessToken:
-    token = identity.get_token(scope)
+def _token(identity: Any, scope: str, period: int) -> AccessToken:
+    token: AccessToken = identity.get_token(scope)
     remember_secret(token.token)
     return token
 
 
 @lru_cache
-def _secret(
-    identity: TokenCredential, host: str, name: str, version: str | None, period: int
-) -> str:
+def _secret(identity: Any, host: str, name: str, version: str | None, period: int) -> str:
     with needs_extra("azure", "Reading Key Vault"):
         from azure.keyvault.secrets import SecretClient
 

@@ -1,0 +1,121 @@
+{# SQL Server's side of dialect.sql. #}
+
+{% macro sqlserver__headrace_type(name) %}
+    {{ return({
+        'unknown': 'nvarchar(max)', 'text': 'nvarchar(max)', 'json': 'nvarchar(max)',
+        'binary': 'varbinary(max)', 'boolean': 'bit', 'integer': 'bigint', 'uuid': 'uniqueidentifier',
+        'time': 'time(6)', 'timestamp': 'datetime2(6)', 'timestamp_ns': 'datetime2(7)',
+        'timestamp_tz': 'datetimeoffset(6)',
+    }.get(name, name)) }}
+{% endmacro %}
+
+
+{% macro sqlserver__headrace_column_type(column) %}
+    {% set type = column.dtype | lower %}
+    {% if type in ['decimal', 'numeric'] %}
+        {{ return('decimal(%d,%d)' | format(column.numeric_precision, column.numeric_scale)) }}
+    {% elif type in ['time', 'datetime2', 'datetimeoffset'] %}
+        {{ return('%s(%d)' | format(type, column.numeric_scale)) }}
+    {% elif type.endswith(('char', 'binary')) %}
+        {{ return('%s(%s)' | format(type, column.char_size | int if column.char_size > 0 else 'max')) }}
+    {% endif %}
+    {{ return(type) }}
+{% endmacro %}
+
+
+{% macro sqlserver__headrace_literal(text) %}
+    {{ return('N' ~ default__headrace_literal(text)) }}
+{% endmacro %}
+
+
+{% macro sqlserver__headrace_utc_now() %}
+    {{ return('cast(sysutcdatetime() as datetime2(6))') }}
+{% endmacro %}
+
+
+{# INTERSECT takes nulls to be equal, and can be hashed for a join. #}
+{% macro sqlserver__headrace_same(left, right, columns) -%}
+    exists ({% for side in [left, right] -%}
+        select {% for column in columns -%}
+            {%- set value = side ~ '.' ~ column.quoted -%}
+            {%- if column.dtype.endswith('char') -%}
+                {{ value }} collate Latin1_General_100_BIN2, datalength({{ value }})
+            {%- elif column.dtype.endswith('binary') -%}
+                {{ value }}, datalength({{ value }})
+            {%- else -%}
+                {{ value }}
+            {%- endif -%}
+            {{ ', ' if not loop.last }}
+        {%- endfor %}{{ ' intersect ' if loop.first }}
+    {%- endfor %})
+{%- endmacro %}
+
+
+{# Most collations ignore case, and all ignore trailing spaces. #}
+{% macro sqlserver__headrace_key_part(expression) -%}
+    {{ expression }}, cast({{ expression }} as nvarchar(max)) collate Latin1_General_100_BIN2, datalength({{ expression }})
+{%- endmacro %}
+
+
+{# ALTER COLUMN would keep six digits of a float, so text is spelled in a column of its own. #}
+{% macro sqlserver__headrace_retype_column(relation, column, old, new) %}
+    {% set alter = 'alter table ' ~ relation ~ ' alter column ' ~ column ~ ' ' ~ new %}
+    {% set statements = [alter] if new != headrace_type('text') or 'char' in old else [
+        'alter table ' ~ relation ~ ' add _retyped ' ~ new,
+        'update ' ~ relation ~ ' set _retyped = ' ~ headrace_tsql_text(column, old) ~ ', ' ~ column ~ ' = null',
+        alter,
+        'update ' ~ relation ~ ' set ' ~ column ~ ' = _retyped',
+        'alter table ' ~ relation ~ ' drop column _retyped',
+    ] %}
+    {% set batches = [] %}
+    {% for statement in statements %}
+        {# A batch is compiled whole, before it has added the column that it goes on to use. #}
+        {% do batches.append('exec (' ~ headrace_literal(statement) ~ ')') %}
+    {% endfor %}
+    {% do run_query(headrace_atomically(batches)) %}
+{% endmacro %}
+
+
+{# A value as staging spells it once its column is text. #}
+{% macro headrace_tsql_text(value, type) -%}
+    {%- set text = 'cast(' ~ value ~ ' as nvarchar(50))' -%}
+    {%- if type == 'bit' -%}
+        case {{ value }} when 1 then 'true' when 0 then 'false' end
+    {%- elif type == 'float' -%}
+        lower(format({{ value }}, 'R', 'en-US'))
+    {%- elif 'binary' in type -%}
+        lower(convert(nvarchar(max), {{ value }}, 2))
+    {%- elif type.startswith(('decimal', 'time', 'datetime2')) -%}
+        {#- PATINDEX finds the last character that is not a trailing zero of the fraction. -#}
+        {%- set zeros = "patindex('%[^0]%', reverse(" ~ text ~ ')) - 1' -%}
+        case
+            when charindex('.', {{ text }}) = 0 then {{ text }}
+            when len({{ text }}) - ({{ zeros }}) = charindex('.', {{ text }}) then left({{ text }}, charindex('.', {{ text }}) - 1)
+            else left({{ text }}, len({{ text }}) - ({{ zeros }}))
+        end
+    {%- else -%}
+        lower({{ text }})
+    {%- endif -%}
+{%- endmacro %}
+
+
+{% macro sqlserver__headrace_atomically(statements) %}
+    {{ return((['set xact_abort on', 'begin transaction'] + statements + ['commit transaction']) | join(';\n')) }}
+{% endmacro %}
+
+
+{# FORMAT would be many times slower. With +, a null date gives null. #}
+{% macro sqlserver__headrace_format_date(value, pattern) -%}
+    {%- set codes = {
+        '%Y': ('year', 4), '%y': ('year', 2), '%m': ('month', 2), '%d': ('day', 2),
+        '%H': ('hour', 2), '%M': ('minute', 2), '%S': ('second', 2),
+    } -%}
+    {%- for part in modules.re.split('(%.)', pattern) if part -%}
+        {%- if part in codes -%}
+            right('000' + cast(datepart({{ codes[part][0] }}, cast({{ value }} as datetime2)) as varchar(4)), {{ codes[part][1] }})
+        {%- else -%}
+            {{ headrace_literal(part) }}
+        {%- endif -%}
+        {{ ' + ' if not loop.last }}
+    {%- endfor -%}
+{%- endmacro %}

@@ -1,0 +1,135 @@
+"""Loads whose `into` names a table that the user made."""
+
+import datetime as dt
+from decimal import Decimal
+
+import pytest
+
+TIMESTAMP = {"sqlserver": "datetime2"}
+
+
+@pytest.fixture
+def project(each_warehouse):
+    each_warehouse.execute("create schema mart")
+    each_warehouse.configure(
+        "connections",
+        {"name": "inbox", "url": "inbox"},
+        {"name": "crm", "url": "sqlite:///source.db"},
+    )
+    return each_warehouse
+
+
+def from_files(project, **cells):
+    row = {"name": "x", "connection": "inbox", "path": "*.csv", "settle": "0s", "into": "mart.t"}
+    project.configure("files", row | cells)
+
+
+def from_table(project, **cells):
+    project.configure(
+        "tables", {"name": "x", "connection": "crm", "table": "t", "into": "mart.t"} | cells
+    )
+
+
+def rows(project):
+    return sorted(project.rows("select * from mart.t"), key=repr)
+
+
+def test_columns_match_by_name_and_text_stays_as_written(project):
+    project.execute(
+        'create table mart.t ("Amount" decimal(9,2), "OrderID" int, code varchar(10), day date, '
+        "note varchar(10) default 'unsaid')"
+    )
+    from_files(project)
+    project.write(
+        "inbox/a.csv", "order id,CODE,amount,day\n1,1.50,2.5,30/01/2020\n2,007,,03/02/2020\n"
+    )
+    expected = [
+        (Decimal("2.50"), 1, "1.50", dt.date(2020, 1, 30), "unsaid"),
+        (None, 2, "007", dt.date(2020, 2, 3), "unsaid"),
+    ]
+    assert project.load("x").rows_written == 2
+    assert rows(project) == expected
+    project.load("x")
+    assert rows(project) == expected
+    project.write("inbox/a.csv", "order id,CODE\n1,1.50\n")
+    project.load("x", full=True)
+    assert rows(project) == [(None, 1, "1.50", None, "unsaid")]
+
+
+def test_a_merge_updates_in_place_and_keeps_other_rows_and_columns(project):
+    project.execute("create table mart.t (code varchar(9), qty int, mine int)")
+    project.execute("insert into mart.t values ('a', 1, 10), ('b', 2, 20), ('z', 9, 90)")
+    from_files(project, key="code")
+    project.write("inbox/a.csv", 'code,qty\na,5\nb,2\nA,3\n"a ",4\na,6\n')
+    assert project.load("x").rows_written == 3
+    assert rows(project) == [
+        ("A", 3, None),
+        ("a ", 4, None),
+        ("a", 6, 10),
+        ("b", 2, 20),
+        ("z", 9, 90),
+    ]
+
+
+def test_a_failure_after_emptying_leaves_the_old_rows(project):
+    project.execute("create table mart.t (id int not null)")
+    project.execute("insert into mart.t values (7)")
+    project.sqlite("create table t (id integer); insert into t values (1), (null)")
+    from_table(project, before_sql="delete from mart.t", after_sql="insert into mart.t values (99)")
+    assert "null" in project.try_load("x").errors[0].lower()
+    assert rows(project) == [(7,)]
+    project.sqlite("delete from t where id is null")
+    project.load("x")
+    assert rows(project) == [(1,), (99,)]
+
+
+def test_before_sql_may_give_the_table_its_columns(project):
+    project.execute("create table mart.t (id int)")
+    project.sqlite("create table t (id real, name text); insert into t values (2.5, 'a')")
+    remake = "drop table mart.t; create table mart.t (id decimal(5,1), name varchar(5))"
+    from_table(project, before_sql=remake)
+    project.load("x")
+    assert rows(project) == [(Decimal("2.5"), "a")]
+
+
+def test_a_keyless_watermark_load_holds_each_row_once(project):
+    project.execute(
+        f"create table mart.t (v char(3), seen {TIMESTAMP.get(project.engine, 'timestamp')})"
+    )
+    project.sqlite("create table t (v text, seen timestamp)")
+    from_table(project, watermark_column="seen")
+    for count in (2, 4):
+        project.sqlite("insert into t values ('a', '2020-01-01 10:00:00'), (null, null);")
+        assert project.load("x").rows_written == 2
+        assert len(rows(project)) == count
+    assert project.load("x").rows_written == 0
+
+
+def test_a_changed_file_replaces_its_rows_only_where_the_table_names_their_source(project):
+    project.execute("create table mart.t (id int)")
+    from_files(project, on_change="replace")
+    project.write("inbox/a.csv", "id\n1\n2\n")
+    project.load("x")
+    project.write("inbox/a.csv", "id\n3\n")
+    assert "_source" in project.try_load("x").errors[0]
+    project.execute("alter table mart.t add _source varchar(99)")
+    project.write("inbox/b.csv", "id\n8\n")
+    project.load("x", full=True)
+    project.write("inbox/a.csv", "id\n4\n")
+    project.load("x")
+    assert [row[0] for row in rows(project)] == [4, 8]
+
+
+def test_what_the_table_cannot_take_is_named_and_nothing_loads(project):
+    project.execute("create table mart.t (id int, price decimal(5,2))")
+    from_files(project, path="*")
+    for name, content, message in [
+        ("a.csv", "id,price\n1,1.5\n2,1.005\n", "cannot hold '1.005'"),
+        ("a.csv", "id\n1\n2.6\n", "cannot hold '2.6'"),
+        ("a.csv", "id,prise\n1,2\n", "Did you mean 'price'"),
+        ("a.json", '[{"id": 1, "lines": [{"n": 1}]}]', "array 'lines'"),
+    ]:
+        file = project.write(f"inbox/{name}", content)
+        assert message in project.try_load("x").errors[0]
+        file.unlink()
+    assert rows(project) == []
