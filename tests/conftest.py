@@ -10,6 +10,7 @@ for name in [name for name in os.environ if name.startswith(("HEADRACE_DB_", "PR
     del os.environ[name]
 os.environ.pop("HEADRACE_TARGET", None)
 
+pytest.register_assert_rewrite("tests.fixtures")
 pytest_plugins = [
     f"tests.fixtures.{path.stem}"
     for path in sorted((Path(__file__).parent / "fixtures").glob("[a-z]*.py"))

@@ -32,7 +32,8 @@ class Name:
     @classmethod
     def parse(cls, text: str) -> Name:
         """Read ``schema.table``, where a part may stand in quotes, brackets or backticks."""
-        parts, position = [], 0
+        parts: list[str] = []
+        position = 0
         while position < len(text) or not parts:
             if not (match := _NAME_PART.match(text, position)):
                 raise ConfigError(f"'{text}' is not a name. Write it as table or schema.table.")

@@ -1,7 +1,7 @@
 """headrace check"""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -81,21 +81,22 @@ def _check_work(work: Work, context: Context, result: CheckResult) -> None:
         plan(f"run a {work.kind} step" + f" on {work.connection}" * bool(work.connection))
     elif isinstance(work, TableLoad):
         if context.sessions.has_progress():
-            with context.warehouse() as warehouse:
-                define_table_load(Job(work, context, warehouse, LoadResult(work.name)), work)
+            with context.warehouse() as session:
+                define_table_load(Job(work, context, session, LoadResult(work.name)), work)
         for connection in context.project.config.connection_names(work.connection):
             with _noting(result, work.name):
                 plan(*preview_table(work, connection, context))
     elif isinstance(work, FileLoad):
         from headrace.loads.files import preview
 
-        found = preview(work, context)
+        with context.warehouse() if context.sessions.has_progress() else nullcontext() as warehouse:
+            found = preview(work, context, warehouse)
         if found.problem:
             raise HeadraceError(found.problem)
         removal = f", then {work.after_load}" * (work.after_load != "keep")
         count = len(found.to_load)
         plan(
-            f"load {count:,} file{'s' * (count != 1)} of {found.pattern}{removal}",
+            f"load {count:,} file{'s' * (count != 1)} of {work.path}{removal}",
             f"{found.unchanged:,} unchanged" * bool(found.unchanged),
         )
     if isinstance(work, Load) and work.writes_files:

@@ -37,6 +37,10 @@ class Origin:
         place = f"{self.file}, line {self.line}" if self.line else self.file
         return ConfigError(f"{place}: {message}" if place else message)
 
+    def place(self, error: ConfigError) -> ConfigError:
+        """The error with this file and line, unless it has them."""
+        return error if str(error).startswith(self.file) else self.error(str(error))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
@@ -80,7 +84,10 @@ class Row:
                 raise origin.error(f"{column.name} is blank. Every row needs one.")
         row = cls(origin=origin, **values)
         if scope is not None or not row.is_templated:
-            row.validate()
+            try:
+                row.validate()
+            except ConfigError as error:
+                raise origin.place(error) from None
         return row
 
     @property

@@ -5,6 +5,8 @@ from datetime import timedelta
 from typing import Any
 
 from headrace.config import cells
+from headrace.config.outputs import check_into
+from headrace.config.paging import Paging
 from headrace.config.rows import Row, Takes, cell
 from headrace.sql import Name
 
@@ -64,6 +66,8 @@ class Load(Work):
         )
         if self.writes_files:
             self.refuse(self.history, "history needs the warehouse as sink. Clear one of them.")
+            if getattr(self, "format", None) != "binary":
+                check_into(self.into)
             return
         self.refuse(self.quote_all, "quote_all is for CSV output. Set sink, or clear quote_all.")
         parts = self.staged_table.parts
@@ -126,6 +130,7 @@ class FileLoad(Load):
     on_change: str | None = cell(cells.choice("replace", "append"), None)
     after_load: str = cell(cells.choice("keep", "archive", "delete"), "keep")
     archive_path: str = cell(str, "archive")
+    required: bool = cell(cells.flag, False)
     max_rejects: int = cell(cells.count, 0)
 
     @property
@@ -136,6 +141,12 @@ class FileLoad(Load):
 
     def validate(self) -> None:
         super().validate()
+        if self.paging:
+            Paging.parse(self.paging)
+        self.refuse(
+            (self.paging or self.watermark_parameter) and self.after_load != "keep",
+            "a REST source has no file to remove. Clear after_load.",
+        )
         self.refuse(self.mode == "merge" and not self.key, "mode merge needs a key. Name one.")
         self.refuse(
             self.mode == "append" and self.key,

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar, get_args, get_type_hints
 
-from headrace.columns import BOOLEAN, FLOAT, INTEGER, TEXT, TIMESTAMP, Column
+from headrace.columns import BOOLEAN, FLOAT, INTEGER, TEXT, TIMESTAMP, Column, Stream, arrow_schema
 from headrace.databases.warehouse import Warehouse
 from headrace.sql import Name, Sql, Value
 
@@ -17,6 +17,7 @@ SCHEMA = "ctl"
 _TYPES = {str: TEXT, int: INTEGER, float: FLOAT, bool: BOOLEAN, datetime: TIMESTAMP}
 # SQL Server takes 2,100 values and 1,000 rows in a statement.
 _VALUES_PER_INSERT = 1000
+_ROWS_WORTH_A_BULK_WRITE = 100
 
 R = TypeVar("R", bound="DataclassInstance")
 
@@ -53,6 +54,12 @@ class ControlTable(Generic[R]):
         return [self._row(*values) for values in warehouse.fetch(statement)]
 
     def insert(self, warehouse: Warehouse, *rows: R) -> None:
+        if len(rows) > _ROWS_WORTH_A_BULK_WRITE and warehouse.writes_in_transaction:
+            import pyarrow as pa
+
+            batch = pa.RecordBatch.from_pylist(list(map(vars, rows)), arrow_schema(self.columns))
+            warehouse.write(self.name, Stream(self.columns, iter([batch])))
+            return
         step = _VALUES_PER_INSERT // len(self.columns)
         for start in range(0, len(rows), step):
             tuples = Sql.join(", ", map(self._tuple, rows[start : start + step]))

@@ -57,6 +57,8 @@ class Activity:
 
     open_for: timedelta | None = None
     """The age of the oldest open transaction: zero if there is none, None if it cannot tell."""
+    unaged: frozenset[str] = frozenset()
+    """The ids of open transactions whose age this login may not see."""
     clock: datetime | None = None
     """The time that the server would stamp on a row now, without a zone."""
     committed_below: str | None = None

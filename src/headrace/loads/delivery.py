@@ -107,6 +107,9 @@ class Changes:
 class Sink(ABC):
     """Made for one load, while that holds its lock."""
 
+    keeps_columns = False
+    """Whether its columns outlast ``--full``."""
+
     def known(self) -> Known:
         return {}
 

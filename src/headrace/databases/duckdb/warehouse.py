@@ -14,6 +14,7 @@ import duckdb
 from headrace.columns import TEXT, Column, ColumnType, Kind, Stream, arrow_schema
 from headrace.connections.address import Address
 from headrace.databases.duckdb.database import SETTINGS, DuckDb
+from headrace.databases.duckdb.dialect import DuckDbDialect
 from headrace.databases.warehouse import Warehouse
 from headrace.errors import HeadraceError
 from headrace.sql import Name, Sql, Value
@@ -34,6 +35,8 @@ def open_file(file: Path) -> duckdb.DuckDBPyConnection:
 
 
 class DuckDbWarehouse(DuckDb, Warehouse):
+    dialect: DuckDbDialect
+
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._held: dict[str, threading.Lock] = {}

@@ -53,6 +53,14 @@ def is_same_shape(family: Family, incoming: Incoming) -> bool:
     return all(c.name in columns and c.type == columns[c.name].type for c in incoming.columns)
 
 
+def retypes(old: Family, new: Family) -> bool:
+    return any(
+        column.type != new.members[path].columns[name].type
+        for path, member in old.members.items()
+        for name, column in member.columns.items()
+    )
+
+
 def describe_changes(old: Family, new: Family) -> Iterator[str]:
     for path, member in new.members.items():
         if (before := old.members.get(path)) is None:

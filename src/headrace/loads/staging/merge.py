@@ -81,7 +81,9 @@ class Merge:
         else:
             # The third of some identical old rows pairs with the third such new one.
             compared = [column for column in self._delivered if column.name in added]
-            columns = [c for c in self._delivered if c not in compared] + [Column(SOURCE, TEXT)]
+            columns = [column for column in self._delivered if column not in compared]
+            if self.delivery.source or not self.delivery.rereads:
+                columns.append(Column(SOURCE, TEXT))
             numbered = f"(select s.*, {self._numbered(columns, self._id)} as _nth from "
             old = Sql(numbered, f"{self._staged} s where ", self._in_reach(work[()]), ")")
             new = Sql(numbered, work[()], " s)")

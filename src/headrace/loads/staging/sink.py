@@ -128,8 +128,8 @@ class _Commit:
 
     def _meets_old_rows(self) -> bool:
         delivery = self.delivery
-        removes = delivery.replaces_all or delivery.replaces_sources
-        removes = removes or delivery.present_keys or delivery.gone_keys
+        replaces = delivery.replaces_all or delivery.replaces_sources
+        removes = replaces or delivery.present_keys or delivery.gone_keys
         repeats = (delivery.key or delivery.rereads) and not delivery.is_new
         return bool(self.old.members and (removes or repeats))
 
@@ -187,8 +187,9 @@ class _Commit:
     def _reshape(self, new: Family) -> None:
         warehouse, old = self.warehouse, self.old
         with ExitStack() as views:
-            for member in self.stored.members.values():
-                views.enter_context(warehouse.keeping_views(member.name))
+            if self.delivery.rebuilds or evolution.retypes(old, new):
+                for member in self.stored.members.values():
+                    views.enter_context(warehouse.keeping_views(member.name))
             if self.delivery.rebuilds and self.stored.members:
                 REMOVALS.delete(warehouse, staged_table=str(new.root_name))
                 REMOVALS.insert(warehouse, Removal(str(new.root_name), self.load_id, None))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from headrace.columns import SOURCE, Stream
-from headrace.loads.delivery import Changes, Delivery, Incoming
+from headrace.loads.delivery import Changes, Delivery, Incoming, Known
 from headrace.loads.intake import staged_name, take_stream
 from headrace.loads.intake.names import is_called
 from headrace.loads.job import Attempt
@@ -35,14 +35,14 @@ def copy_rows(
         def keys_of(read: Callable[[], Stream] | None) -> Callable[[], Incoming] | None:
             def take(keys: Stream) -> Incoming:
                 rules = [r for r in job.rules if any(is_called(k, r.column) for k in source.key)]
-                known = {(): root.columns}
+                known: Known = {(): root.columns}
                 taking = take_stream(keys, source.name, rules, known, lambda _: None, environment)
                 return stack.enter_context(taking)
 
             return (lambda: take(read())) if read else None
 
         rows = replace(rows, batches=_counted(rows, attempt))
-        known = {} if terms.get("rebuilds") else job.sink.known()
+        known = {} if terms.get("rebuilds") and not job.sink.keeps_columns else job.sink.known()
         root = stack.enter_context(
             take_stream(rows, source.name, job.rules, known, job.result.notices.append, environment)
         )

@@ -1,5 +1,6 @@
 """Runs a tables.csv row against each of its connections."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,21 +89,22 @@ class TableRun:
         attempt: Attempt,
         source: TableSource,
         rows: Stream,
-        state: Watermark | None,
+        state: Watermark | Callable[[], Watermark] | None,
         **terms: Any,
     ) -> None:
-        """Commit rows with the state that they lead to."""
+        """Commit rows with their state, which may be worked out once they are read."""
+
+        marks = [self.job.result.mark]
 
         def save() -> None:
             if self.rebuilds:
                 WATERMARKS.delete(self.job.warehouse, load_name=self.load.name)
-            if state:
-                save_watermark(self.job.warehouse, state)
+            if reached := state() if callable(state) else state:
+                save_watermark(self.job.warehouse, reached)
+                marks.append(reached.mark)
 
         copy_rows(attempt, source, rows, save, rebuilds=self.rebuilds, **terms)
-        self.rebuilds = False
-        if state:
-            self.job.result.mark = state.mark
+        self.rebuilds, self.job.result.mark = False, marks[-1]
 
     def _backfill(self, attempt: Attempt, source: TableSource, windows: Windows) -> None:
         if self.afresh:
@@ -122,13 +124,20 @@ class TableRun:
         if not (state or self.afresh or self.load.writes_files) and is_large(source):
             if not self.job.sink.known():
                 self._adding_to_empty.add(source.name)
+            # Rows are read long after their digests were taken.
+            window.detail.keys_digest = None
             return self._next_range(attempt, source, windows.all_rows, window.state(source))
-        looks_for_gone = window.keys_changed and not self.afresh
+
+        def reached() -> Watermark:
+            windows.confirm(window)
+            return window.state(source)
+
+        looks_for_gone = self.load.deletes == "flag" and window.keys_changed and not self.afresh
         self.copy(
             attempt,
             source,
             source.database.read(window.rows),
-            window.state(source),
+            reached,
             replaces_all=self.afresh,
             resends=self.afresh or bool(state and state.was_reset),
             present_keys=(lambda: source.database.read(source.keys())) if looks_for_gone else None,

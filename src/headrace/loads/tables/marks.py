@@ -1,6 +1,7 @@
 """Arithmetic on marks, which are kept as text so that no digit is lost."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -46,6 +47,18 @@ def is_before(first: str, second: str, column: Column | None = None) -> bool:
     return first < second
 
 
+def earliest(floors: Sequence[str | None], column: Column) -> str | None:
+    """None is before every mark."""
+    first = floors[0]
+    for floor in floors:
+        if floor is None or first is None:
+            return None
+        # Python does not know how the source sorts text, so there the first one given stands.
+        if position(floor, column) is not None and is_before(floor, first, column):
+            first = floor
+    return first
+
+
 def fitted(column: Column, mark: str, setting: str) -> str:
     """A mark that the user gave, as the column needs it. A time with no zone is in UTC."""
     kind, place = column.type.kind, position(mark, column)
@@ -57,7 +70,9 @@ def fitted(column: Column, mark: str, setting: str) -> str:
         wanted = "a date or time such as 2024-01-31 08:00:00"
     elif isinstance(place, datetime) and kind is Kind.TIMESTAMP_TZ and not place.tzinfo:
         return str(_instant(place))
-    elif isinstance(place, datetime) and place.tzinfo and kind is Kind.TIMESTAMP:
+    elif (
+        isinstance(place, datetime) and place.tzinfo and kind in (Kind.TIMESTAMP, Kind.TIMESTAMP_NS)
+    ):
         return str(place.astimezone(UTC).replace(tzinfo=None))
     else:
         return mark

@@ -130,6 +130,11 @@ class TableSource:
             )
         if self.mark and self.load.deletes == "flag" and not self.key:
             raise HeadraceError("deletes=flag needs a key, and the source has none. Name one.")
+        if self.mark and self.load.deletes == "flag" and self.progress_name != self.name:
+            raise HeadraceError(
+                "deletes=flag cannot tell a deleted row from one that other parameters select. "
+                "Give each set of parameters a load of its own, with its values written out."
+            )
 
 
 def _describe(database: Database, table: str) -> TableInfo:

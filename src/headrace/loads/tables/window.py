@@ -12,32 +12,27 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
-from datetime import datetime, timedelta
-from decimal import Decimal
 
 from headrace.columns import Column
 from headrace.control.table import utc_now
 from headrace.control.watermarks import Watermark
-from headrace.databases.base import Activity, Selection
-from headrace.errors import HeadraceError
+from headrace.databases.base import Selection
 from headrace.loads.tables import marks
+from headrace.loads.tables.look_back import LookBack, Writers
 from headrace.loads.tables.source import TableSource
 from headrace.sql import Name, Sql
-
-_MARKS_REMEMBERED = 50
-_SECONDS_TO_OUTWAIT_WRITERS = 1.0
 
 
 @dataclass
 class Detail:
     """What a run leaves for the next, beside the mark. Digests say whether rows have changed."""
 
+    columns: list[str] = field(default_factory=list)
     window_digest: str | None = None
     keys_digest: str | None = None
     earlier_digest: str | None = None
     """Of the rows before the window, for a text mark, which gives no distance to look back."""
-    history: list[tuple[float, str]] = field(default_factory=list)
-    """When each recent mark was seen, to place a transaction that has been open since."""
+    writers: Writers = field(default_factory=lambda: Writers(history=[], held={}))
     next_key: int | None = None
     """Where an unfinished first load goes on."""
 
@@ -90,30 +85,42 @@ class Windows:
     def next(self, state: Watermark | None) -> Window | None:
         """None when nothing has changed since that state was stored."""
         before, mark, seen_at = Detail.of(state), self.greatest_mark(), time.time()
-        keys = self._keys_digest()
+        detail = Detail(self._column_names(), keys_digest=self._keys_digest())
+        if mark is not None and marks.position(mark, self._column) is None:
+            detail.earlier_digest = self._earlier_digest(mark)
         floor = state.resume_from if state else None
-        if before.earlier_digest and before.earlier_digest != self._earlier_digest(floor):
+        if self._must_read_all(floor, mark, before, detail):
             floor = None
-        elif state and not state.was_reset and (mark, keys) == (state.mark, before.keys_digest):
-            if before.window_digest and before.window_digest == self._window_digest(floor):
-                return None
-        elif floor and (mark is None or marks.is_before(mark, floor, self._column)):
-            floor = None  # the source was restored or renumbered, so new rows may lie anywhere
+        elif (
+            state
+            and not state.was_reset
+            and (mark, detail.keys_digest) == (state.mark, before.keys_digest)
+            and before.window_digest
+            and before.window_digest == self._window_digest(floor)
+        ):
+            return None
 
-        detail = Detail(keys_digest=keys, history=before.history)
-        resume_from = None if mark is None else self._resume_from(mark, seen_at, detail)
+        resume_from = None
+        if mark is not None:
+            look_back = LookBack(self._source, self._column, state, before.writers)
+            resume_from, detail.writers = look_back.resume_from(mark, seen_at)
         detail.window_digest = self._window_digest(resume_from)
-        if floor and not (resume_from and marks.is_before(floor, resume_from, self._column)):
-            floor = resume_from
+        floor = marks.earliest([floor, resume_from], self._column)
         rows = self.all_rows.where(self._beyond(">=", floor))
         if state and state.was_reset and state.mark is not None:
             floor = marks.fitted(self._column, state.mark, "The mark given to reset")
             rows = self._selection.where(self._beyond(">", floor))
             detail.window_digest = None  # the look-back has not been read
-        keys_changed = self._source.load.deletes == "flag" and (
-            not keys or keys != before.keys_digest
-        )
+        keys_changed = not detail.keys_digest or detail.keys_digest != before.keys_digest
         return Window(rows, floor, mark, resume_from, detail, keys_changed)
+
+    def confirm(self, window: Window) -> None:
+        """Once the rows are read, forget a digest that changed meanwhile: it may change back."""
+        detail = window.detail
+        if detail.window_digest and detail.window_digest != self._window_digest(window.resume_from):
+            detail.window_digest = None
+        if detail.keys_digest and detail.keys_digest != self._keys_digest():
+            detail.keys_digest = None
 
     def greatest_mark(self) -> str | None:
         """A row stamped in the future still loads, but does not move the mark."""
@@ -125,50 +132,27 @@ class Windows:
             mark = marks.spell(self._database.fetch(believable.sql(greatest))[0][0])
         return mark
 
-    def _resume_from(self, mark: str, seen_at: float, detail: Detail) -> str | None:
-        activity, lookback = self._database.activity(self._column), self._source.load.lookback
-        place = marks.position(mark, self._column)
-        if activity.committed_below:
-            return min(mark, activity.committed_below, key=Decimal)
-        if isinstance(place, datetime) and (not lookback or isinstance(lookback, timedelta)):
-            behind = marks.DEFAULT_TIME_LOOKBACK if lookback is None else lookback or timedelta()
-            behind += activity.open_for or timedelta()
-            return marks.time_behind(self._column, place, behind, activity.clock)
-        if isinstance(place, Decimal) and (not lookback or isinstance(lookback, int)):
-            count = marks.DEFAULT_NUMBER_LOOKBACK if lookback is None else lookback or 0
-            safe = self._mark_before_writers(mark, seen_at, activity, detail)
-            # Never below zero from above it, which an unsigned column could not bind.
-            floor = None if safe is None else Decimal(safe) - count
-            return None if floor is None or floor < 0 <= place else marks.spell(floor)
-        if not lookback:
-            detail.earlier_digest = self._earlier_digest(mark)
-            return mark
-        raise HeadraceError(
-            f"lookback does not suit {self._column.name}, whose mark is '{mark}'. Give a duration "
-            "for a time, a number for a number, and none for text."
-        )
+    def _must_read_all(self, floor: str | None, mark: str | None, old: Detail, new: Detail) -> bool:
+        if floor is None:
+            return False
+        # A new column has values in old rows, too.
+        if not set(new.columns) <= set(old.columns):
+            return True
+        if old.earlier_digest:
+            return old.earlier_digest != self._earlier_digest(floor)
+        # The source was restored or renumbered, so new rows may lie anywhere.
+        return mark is None or marks.is_before(mark, floor, self._column)
 
-    def _mark_before_writers(
-        self, mark: str, seen_at: float, activity: Activity, detail: Detail
-    ) -> str | None:
-        """The last mark seen before the oldest open transaction began, if any was."""
-        history = [*detail.history, (seen_at, mark)]
-        while True:
-            opened_at = time.time() - (activity.open_for or timedelta()).total_seconds()
-            older = [entry for entry in history if entry[0] <= opened_at]
-            if older or time.time() > opened_at + _SECONDS_TO_OUTWAIT_WRITERS:
-                break
-            # A moment's wait for brief writers spares the next run from reading every row.
-            self._source.context.stop.sleep(0.05)
-            activity = self._database.activity(self._column)
-        detail.history = older[-1:] + history[len(older) :][-_MARKS_REMEMBERED:]
-        return min(older[-1][1], mark, key=Decimal) if older else None
+    def _column_names(self) -> list[str]:
+        rules = self._source.context.project.config.rules_for(self._source.load.name)
+        renames = [rule.rename for rule in rules if rule.rename]
+        return [column.name for column in self._selection.columns] + renames
 
     def _window_digest(self, floor: str | None) -> str | None:
         return self._digest(self.all_rows.where(self._beyond(">=", floor)), self._selection.columns)
 
-    def _earlier_digest(self, floor: str | None) -> str | None:
-        earlier = self.all_rows.where(self._compare("<", floor or ""))
+    def _earlier_digest(self, floor: str) -> str:
+        earlier = self.all_rows.where(self._compare("<", floor))
         digest = self._digest(earlier, self._selection.columns)
         return digest or str(self._database.fetch(earlier.sql("count(*)"))[0][0])
 
