@@ -98,6 +98,13 @@ class Project:
         except ConfigError as error:
             raise connection.origin.error(str(error)) from None
 
+    def may_remove_from(self, address: Address) -> bool:
+        """A trial run must not consume production's deliveries."""
+        if address.scheme == "file" and Path(address.path).resolve().is_relative_to(self.root):
+            return True
+        row = self.config.connection(address.name)
+        return row is not None and row.target == self.target
+
     def sql_text(self, cell: str) -> str:
         """A cell that holds SQL, or names a .sql file in the project."""
         if not cell.lower().endswith(".sql") or cell.lower().startswith(("select ", "with ")):

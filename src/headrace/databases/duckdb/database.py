@@ -25,6 +25,10 @@ SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 
+# DuckDB spills what exceeds its limit, but very wide rows need more. In megabytes, by file.
+_FIRST_MEMORY_LIMIT = 192
+_memory_limits: dict[str, int] = {}
+
 
 class DuckDb(Database):
     dialect: DuckDbDialect = DuckDbDialect()
@@ -33,14 +37,18 @@ class DuckDb(Database):
         super().__init__(address)
         with self.translating(duckdb.Error):
             self._connection = self._open(Path(address.path))
-            self._connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+            megabytes = _memory_limits.setdefault(address.path, _FIRST_MEMORY_LIMIT)
+            self._connection.execute(
+                "set TimeZone = 'UTC'; set enable_progress_bar = false; "
+                f"set memory_limit = '{megabytes}MB'"
+            )
 
     def _open(self, file: Path) -> duckdb.DuckDBPyConnection:
         if not file.is_file():
             raise DatabaseError(
                 f"Connection '{self.address.name}': there is no file {file}. Correct its url."
             )
-        connection = duckdb.connect(config=SETTINGS | {"memory_limit": "256MB"})
+        connection = duckdb.connect(config=SETTINGS)
         # Attached under a fixed name, since hr.duckdb could not tell itself from a schema hr.
         path = str(file).replace("'", "''")
         read_only = self.address.options.get("read_only", "true").lower() != "false"
@@ -127,6 +135,9 @@ class DuckDb(Database):
         self._connection.close()
 
     def is_transient(self, error: Exception) -> bool:
+        if isinstance(error, duckdb.OutOfMemoryException) or "Out of Memory" in str(error):
+            _memory_limits[self.address.path] *= 4
+            return True
         is_conflict = isinstance(error, duckdb.TransactionException) and "onflict" in str(error)
         return is_conflict or is_locked(error)
 
