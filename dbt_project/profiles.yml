@@ -7,7 +7,10 @@ headrace:
       path: "{{ env_var('HEADRACE_PROJECT', '') or flags.PROFILES_DIR ~ '/..' }}/data/warehouse.duckdb"
       schema: edw
       threads: 4
+      # One process at a time can open the file: let go of it when idle, and wait for it.
       keep_open: false
+      retries:
+        connect_attempts: 5
       config_options:
         autoinstall_known_extensions: false
         # BI drivers lag behind DuckDB's newest file format.

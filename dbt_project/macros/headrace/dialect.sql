@@ -94,14 +94,21 @@
     {% endcall %}
 {% endmacro %}
 
-{# A view on the column would block ALTER TYPE. Here it is dropped, and dbt builds it again. #}
+{# A view on the column would block the change. It is dropped, as when dbt rebuilds a table. #}
 {% macro postgres__headrace_retype_column(relation, column, old, new) %}
-    {% call statement('retype') %}
-        alter table {{ relation }} add _retyped {{ new }};
-        update {{ relation }} set _retyped = {{ headrace_converted(column, old, new) }};
-        alter table {{ relation }} drop {{ column }} cascade;
-        alter table {{ relation }} rename _retyped to {{ column }}
-    {% endcall %}
+    {% set views %}
+        select distinct views.relnamespace::regnamespace::text as schema_name, views.relname as view_name
+        from pg_attribute as columns
+        inner join pg_depend on (refobjid, refobjsubid) = (columns.attrelid, columns.attnum)
+        inner join pg_rewrite as rules on rules.oid = objid
+        inner join pg_class as views on views.oid = rules.ev_class and views.relkind = 'v'
+        where columns.attrelid = {{ headrace_literal(relation | string) }}::regclass
+            and '"' || columns.attname || '"' = {{ headrace_literal(column) }}
+    {% endset %}
+    {% for view in run_query(views) %}
+        {% do adapter.drop_relation(api.Relation.create(target.database, view[0] | trim('"'), view[1], 'view')) %}
+    {% endfor %}
+    {% do default__headrace_retype_column(relation, column, old, new) %}
 {% endmacro %}
 
 {% macro headrace_converted(column, old, new) -%}

@@ -71,6 +71,7 @@
     {% set mixes_rows = re.search(
         '\\b(join|over|distinct|group\\s+by|limit|top|fetch|except|intersect|union(?!\\s+all)|pivot'
         ~ '|current_date|current_timestamp|now|getdate|getutcdate|sysdatetime|sysutcdatetime)\\b'
+        ~ '|\\b(count|sum|avg|min|max|any_value|first|last|\\w*agg)\\s*\\('
         ~ '|(?<!\\bas)(?<!\\bfrom)(?<!\\s)\\s*\\(\\s*select\\b|\\bfrom\\s+\\w+(\\s+(as\\s+)?\\w+)?\\s*,',
         code,
     ) %}

@@ -1,9 +1,12 @@
 {# The rows of a staged table, or of a model built on one, that this model has not consumed yet.
    The model also loses the rows that have gone since. In a table or view, it gives all rows. #}
 {% macro new_rows(relation) -%}
-    {%- if not execute -%}
+    {#- A model may call this twice, and needs the hooks once. -#}
+    {%- if not execute and not model.get('has_headrace_hooks') -%}
+        {%- do model.update(has_headrace_hooks=true) -%}
         {%- do config(
             incremental_strategy='headrace',
+            on_schema_change='ignore',
             pre_hook='{{ headrace_open_window() }}',
             post_hook='{{ headrace_close_window() }}',
         ) -%}

@@ -16,6 +16,9 @@ from headrace.transform.stamps import is_edited, read_text, write_stamped
 
 _MACRO = re.compile(r"\{%-?\s*(?:macro|test)\s+(\w+)")
 _SOURCE_CALL = re.compile(r"""source\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"]\s*\)""")
+# The new_columns macro reads a model in the same way.
+_COMMENT_OR_JINJA = re.compile(r"--[^\n]*|\{[{%#].*?[}%#]\}", re.DOTALL)
+_SELECTED = re.compile(r'(\w+|\*)"?(?=\s*,|\s+from\b|\s+as\s+[\w"])')
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,9 @@ class Writer:
         return self._declared_sources.get(str(table.staged).lower(), proposed)
 
     def _report_unnamed_columns(self, table: Table, model: Path) -> None:
-        text = _SOURCE_CALL.sub("", read_text(model)).lower()
-        if re.search(r"(select\s+|\.)\*", text):
-            return
-        words = set(re.findall(r"\w+", text))
-        unnamed = [name for name in table.column_names if name[0] != "_" and name not in words]
-        if unnamed:
+        selected = _SELECTED.findall(_COMMENT_OR_JINJA.sub(" ", read_text(model).lower()))
+        unnamed = [name for name in table.column_names if name[0] != "_" and name not in selected]
+        if unnamed and "*" not in selected:
             self.notices.append(
                 f"{model.name} is edited, and does not name these columns of {table.staged}: "
                 f"{', '.join(unnamed)}."
