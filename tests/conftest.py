@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public test files are not in ../shared/data")
     return folder
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """With HEADRACE_TEST_ALL_SERVERS, a skip for something that can be installed is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("HEADRACE_TEST_ALL_SERVERS"):
+        reason = str(call.excinfo.value)
+        if not re.search("HEADRACE_TEST_MSSQL|shared/data|Babelfish", reason):
+            report.outcome, report.longrepr = "failed", f"Skipped, but must run here: {reason}"
+    return report

@@ -27,7 +27,7 @@ def opened(
     with Sessions(found) as sessions:
         context = Context(found, sessions, run_id, scope)
         if run_lookups:
-            from headrace.runs.expansion import with_run_time_loads
+            from headrace.runs.expansion import run_time_loads
 
-            context = replace(context, project=with_run_time_loads(context))
+            context = replace(context, project=run_time_loads(context)[0])
         yield context
