@@ -33,7 +33,7 @@ def find_footer(tail: Sequence[Row], cells_above: CellsAbove) -> tuple[int | Non
     notices = []
     end = _notes_start(rows)
     if end < len(rows):
-        notices.append(f"{_span(rows[end:])} passed over as notes. To read them, set 'range'.")
+        notices.append(f"{_span(rows[end:])} passed over as notes. To include notes, set 'range'.")
     if end > 1 and _TOTAL.fullmatch(rows[end - 1].first):
         last = rows[end - 1]
         if _is_total(last, rows[: end - 1], cells_above):
@@ -42,6 +42,10 @@ def find_footer(tail: Sequence[Row], cells_above: CellsAbove) -> tuple[int | Non
         else:
             notices.append(f"{_span([last])} read as data. If it holds totals, set 'range'.")
     return (rows[end].number if end < len(rows) else None), notices
+
+
+def is_plainly_data(row: Row) -> bool:
+    return bool(row.filled) and not _may_be_note(row) and not _TOTAL.fullmatch(row.first)
 
 
 def _notes_start(rows: Sequence[Row]) -> int:
@@ -72,7 +76,8 @@ def _notes_start(rows: Sequence[Row]) -> int:
 def _may_be_note(row: Row) -> bool:
     if len(row.cells) == 1:
         return False
-    return len(row.filled) == 1 or (len(row.filled) == 2 and row.first.endswith(":"))
+    is_labelled = len(row.filled) == 2 and row.first.endswith(":")
+    return len(row.filled) == 1 or is_labelled or (row.is_spaced and bool(_NOTE.match(row.first)))
 
 
 def _is_total(row: Row, table: Sequence[Row], cells_above: CellsAbove) -> bool:

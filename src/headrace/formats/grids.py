@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace.formats.base import Part, text_columns, unused_name
-from headrace.formats.footers import TAIL_ROWS, find_footer
+from headrace.formats.footers import TAIL_ROWS, find_footer, is_plainly_data
 from headrace.formats.headers import Cells, Row, column_names
 
 Numbers = NDArray[np.int64]
@@ -52,12 +52,15 @@ class Grid:
         return list(map(Row, self.numbers.tolist(), cells))
 
     def without_blank_rows(self) -> Grid:
-        if not all(column.null_count for column in self.columns):
-            return self
-        filled = np.zeros(len(self), bool)
+        blank = np.ones(len(self), bool)
         for column in self.columns:
-            filled |= column.is_valid().to_numpy(zero_copy_only=False)
-        return self.where(filled)
+            spaces = pc.utf8_is_space(column)
+            if not spaces.true_count and not spaces.null_count:
+                return self
+            blank &= spaces.fill_null(True).to_numpy(zero_copy_only=False)
+            if not blank.any():
+                return self
+        return self.where(~blank)
 
     def footer(self, *, whole: bool) -> tuple[int | None, list[str]]:
         """Where notes or totals begin below these data rows, which are all or the last ones."""
@@ -66,9 +69,8 @@ class Grid:
             above = self.between(0, row.number - 1).columns[column]
             return above.drop_null().to_pylist() if whole else None
 
-        # Most tables end in a plain row, which is cheaper to see than the whole tail.
-        last = self[-1:].rows()
-        if last and last[0].has_numbers and len(last[0].filled) > 2 and last[0].first[0].isdigit():
+        # Most tables end in a row of data, which is cheaper to see than the whole tail.
+        if len(self) and is_plainly_data(Row(0, [column[-1].as_py() for column in self.columns])):
             return None, []
         return find_footer(self[-TAIL_ROWS:].rows(), cells_above)
 

@@ -47,6 +47,12 @@ class Row:
         return next(iter(self.filled.values())).strip()
 
     @property
+    def is_spaced(self) -> bool:
+        """Whether a space starts each later cell, as when a sentence is split at its commas."""
+        later = [cell for cell in self.cells[1:] if cell]
+        return bool(later) and all(cell.startswith(" ") for cell in later)
+
+    @property
     def has_numbers(self) -> bool:
         """Years and dates may be the names of columns; other numbers seldom are."""
         return any(figure_kind(cell) == "number" for cell in self.filled.values())
@@ -127,7 +133,7 @@ def column_names(header: Sequence[Row], width: int) -> list[str | None]:
 
 def _count_titles(rows: Sequence[Row]) -> int:
     """How many rows lie above the header. In doubt, none: a title that is read is not lost."""
-    if len(rows[0].filled) == max(len(row.filled) for row in rows) and not _is_remark(rows[0]):
+    if len(rows[0].filled) == max(len(row.cells) for row in rows) and not _is_remark(rows[0]):
         return 0
     titles = 0
     for at, row in enumerate(rows[1:_MOST_TITLES], 1):
@@ -147,7 +153,8 @@ def _is_title(title: Row, header: Row, surely_names: bool, gap: bool) -> bool:
     if cells == 1 < names:
         # A lone cell at the right, as in ",total", is a header whose first name is blank.
         leads = min(title.filled) <= min(header.filled) or names > 2
-        return gap or (leads and not header.has_numbers and (surely_names or " " in title.first))
+        reads_as_title = " " in title.first and not header.is_spaced and not header.has_numbers
+        return gap or (leads and (surely_names or reads_as_title))
     if 2 * cells <= names:
         return surely_names or (gap and not header.has_numbers)
     return cells < names and surely_names and gap
@@ -188,14 +195,17 @@ def _is_units(row: Row, body: Sequence[Row]) -> bool:
 
 def _is_data(row: Row, body: Sequence[Row]) -> bool:
     """Whether a first row is like the rows below it, so that the table has no header."""
-    kinds = {at: figure_kind(cell) for at, cell in row.filled.items()}
-    if not body or not any(kinds.values()):
+    kinds = {at: figure_kind(cell) for at, cell in row.filled.items() if not _is_missing(cell)}
+    if not any(kinds.values()):
         return False
-    if any(column_kind(body, at) not in (None, kind) for at, kind in kinds.items()):
-        return False
-    if all(kinds.values()):
+    below = {at: kind for at in kinds if (kind := column_kind(body, at))}
+    if row.has_numbers:  # so a year above other numbers is one more number
+        alike = all(kinds[at] for at in below)
+    else:
+        alike = bool(below) and all(kinds[at] == kind for at, kind in below.items())
+    if alike and all(kinds.values()):
         return True
-    if any(kind and column_kind(body, at) for at, kind in kinds.items()):
+    if alike and below:
         raise FileError(
             f"Row {row.number} has figures like the rows below it, so it may be data or names. "
             f"Set 'header_row' to {row.number} if it is the header, or to 0 if there is none."

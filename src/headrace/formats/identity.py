@@ -45,6 +45,7 @@ _SIGNATURES = {
     _XML: _TEXT_START + rb"(?:<\?xml|<[A-Za-z][^<>]*>\s*<[A-Za-z/])",
     _JSON: _TEXT_START + rb'(?:\[\s*)?\{\s*"[^"]*"\s*:',
 }
+_ANY_SIGNATURE = re.compile(b"|".join(b"(%s)" % each for each in _SIGNATURES.values()), re.DOTALL)
 _CONTENTS_OF_FORMAT = {
     "csv": (_TEXT,),
     "json": (_JSON, _TEXT),
@@ -73,8 +74,10 @@ def content_of(path: Path) -> str | None:
     """What the first bytes show the file to be, in words; None if it is empty."""
     with path.open("rb") as file:
         start = file.read(1024)
-    kinds = (kind for kind, pattern in _SIGNATURES.items() if re.match(pattern, start, re.DOTALL))
-    return next(kinds, _TEXT) if start else None
+    if not start:
+        return None
+    match = _ANY_SIGNATURE.match(start)
+    return list(_SIGNATURES)[match.lastindex - 1] if match and match.lastindex else _TEXT
 
 
 def check_content(content: str | None, format: str) -> None:

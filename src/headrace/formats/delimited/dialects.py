@@ -13,13 +13,12 @@ from headrace.formats.base import ReadOptions
 from headrace.formats.headers import Row
 from headrace.formats.limits import MAX_RECORD_BYTES
 
-# The comma comes last: on a tie, it is the one most likely to be part of the values.
-_DELIMITERS = ("\t", ";", "|", "\x01", "¦", ",")
+# On a tie the first wins, and a comma is more likely than a semicolon to be part of the values.
+_DELIMITERS = ("\t", ";", "|", "\x01", "¦", ",", "~", "^")
 _NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
 # Unicode keeps this code point out of all text. It stands for a delimiter of many characters.
 _STAND_IN = "\ufdd0"
-NO_DELIMITER = "\x1f"
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD_BYTES))
 
@@ -84,7 +83,8 @@ class Dialect:
             yield quoted.sub(doubled, added + line)[len(added) :]
 
 
-def find_dialect(text: str, options: ReadOptions) -> Dialect:
+def find_dialect(text: str, options: ReadOptions) -> tuple[Dialect, list[Row]]:
+    """The dialect, and the rows that it makes of the text."""
     quote = '"' if options.quote is None else options.quote
     escape = options.escape if quote and options.escape not in (None, quote) else ""
     if options.delimiter:
@@ -94,18 +94,12 @@ def find_dialect(text: str, options: ReadOptions) -> Dialect:
     else:
         delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
     candidates = [Dialect(delimiter, quote, escape or "") for delimiter in delimiters]
-    if len(candidates) > 1:
-        return max(candidates, key=lambda dialect: _agreement(dialect.head(text)))
-    return candidates[0]
+    readings = [(dialect, dialect.head(text)) for dialect in candidates]
+    return max(readings, key=lambda pair: _agreement(pair[1])) if readings[1:] else readings[0]
 
 
 def delimiter_named(setting: str) -> str:
     return _NAMES.get(setting.lower(), setting)
-
-
-def is_padded(header: Row) -> bool:
-    later = [cell for cell in header.cells[1:] if cell]
-    return bool(later) and all(cell.startswith(" ") for cell in later)
 
 
 def _agreement(rows: Sequence[Row]) -> tuple[bool, int, int]:

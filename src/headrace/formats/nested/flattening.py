@@ -16,7 +16,7 @@ import pyarrow as pa
 from headrace.columns import TablePath
 from headrace.formats.base import FileError, Part, text_columns, unused_name
 from headrace.formats.grids import Numbers
-from headrace.formats.limits import MAX_CHILD_TABLES, MAX_DEPTH, check_columns, too_deep
+from headrace.formats.limits import MAX_CELLS, MAX_CHILD_TABLES, MAX_DEPTH, check_columns, too_deep
 
 # The keys that lead from a record to a value. Entering an array adds none.
 Keys = tuple[str, ...]
@@ -26,6 +26,11 @@ OWN_TEXT = "#text"
 BARE_NAME = "value"
 """The name for an array's items where they are not objects."""
 _NO_FIELDS: dict[str, Any] = {}
+_MOST_CELLS = 4_000_000
+
+
+class _TooSparseError(Exception):
+    """The records have so many different fields that they must be taken fewer at a time."""
 
 
 @dataclass
@@ -47,9 +52,23 @@ class Flattener:
         self._arrays = arrays
         """Where a lone value counts as an array of one."""
         self._names: dict[TablePath, dict[Keys, str]] = {}
+        self._room = 0
 
     def parts(self, records: list[Any], numbers: Numbers) -> Iterator[Part]:
-        return self._table(_Rows((), (), numbers), records)
+        self._room = _MOST_CELLS if len(records) > 1 else MAX_CELLS
+        try:
+            parts = list(self._table(_Rows((), (), numbers), records))
+        except _TooSparseError:
+            if len(records) == 1:
+                raise FileError(
+                    f"One record makes more than {MAX_CELLS:,} cells, which is the limit. "
+                    "Set 'records' to an array inside it."
+                ) from None
+            half = len(records) // 2
+            yield from self.parts(records[:half], numbers[:half])
+            yield from self.parts(records[half:], numbers[half:])
+        else:
+            yield from parts
 
     def empty_part(self) -> Part:
         return next(self.parts([], np.zeros(0, np.int64)))
@@ -91,7 +110,7 @@ class Flattener:
         kinds = set(map(type, values))
         if list in kinds:
             rows.arrays[keys] = _only(list, values, kinds, ())
-        fields = _fields(_only(dict, values, kinds, _NO_FIELDS)) if dict in kinds else {}
+        fields = self._fields(_only(dict, values, kinds, _NO_FIELDS)) if dict in kinds else {}
         if OWN_TEXT in fields and set(map(type, fields[OWN_TEXT])) <= {str, NoneType}:
             pairs = zip(values, fields.pop(OWN_TEXT), strict=True)
             values = [text if type(value) is dict else value for value, text in pairs]
@@ -102,23 +121,25 @@ class Flattener:
         for name, inner in fields.items():
             self._gather(rows, (*keys, name), inner)
 
+    def _fields(self, objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        """Each field's value in each object."""
+        check_columns(len(objects[0]))
+        if sum(map(len, objects)) == len(objects) * len(objects[0]):
+            with suppress(KeyError):
+                return {name: list(map(itemgetter(name), objects)) for name in objects[0]}
+        names = dict.fromkeys(chain.from_iterable(objects))
+        check_columns(len(names))
+        self._room -= len(names) * len(objects)
+        if self._room < 0:
+            raise _TooSparseError
+        return {name: [item.get(name) for item in objects] for name in names}
+
     def _name(self, path: TablePath, keys: Keys) -> str:
         names = self._names.setdefault(path, {})
         if keys not in names:
             names[keys] = unused_name(".".join(keys) or BARE_NAME, names.values())
             check_columns(len(names))
         return names[keys]
-
-
-def _fields(objects: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Each field's value in each object."""
-    check_columns(len(objects[0]))
-    if sum(map(len, objects)) == len(objects) * len(objects[0]):
-        with suppress(KeyError):
-            return {name: list(map(itemgetter(name), objects)) for name in objects[0]}
-    names = dict.fromkeys(chain.from_iterable(objects))
-    check_columns(len(names))
-    return {name: [item.get(name) for item in objects] for name in names}
 
 
 def _only(kind: type, values: list[Any], kinds: set[type], otherwise: Any) -> list[Any]:

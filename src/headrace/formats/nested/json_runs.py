@@ -42,7 +42,9 @@ class Run:
         breaks = count_of("\n", data)
         lines = range(self._line, self._line + breaks + (not data.endswith(b"\n")))
         values = self._decoder.plain_lines(data)
-        if not values or len(values) != len(lines) or set(map(type, values)) != {dict}:
+        if values and len(values) == 1 and data.startswith((b"{", b"[")):
+            lines = lines[:1]
+        elif not values or len(values) != len(lines) or set(map(type, values)) != {dict}:
             return self._one_by_one(data.decode(), last)
         self._line += breaks
         self._seen_value = True

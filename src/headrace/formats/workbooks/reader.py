@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from headrace.errors import suggest
-from headrace.formats.areas import Area, cell_name
+from headrace.formats.areas import Area
 from headrace.formats.base import FileError, OnReject, Part, ReadOptions, text_columns, unused_name
 from headrace.formats.grids import Grid, Table
 from headrace.formats.headers import HEAD_ROWS, find_header
@@ -107,12 +107,6 @@ def _parts(name: str, sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
 
 def _table(sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
     area = Area.parse(options.range)
-    for row, column in sheet.uncalculated:
-        if area.top <= row <= area.bottom and area.left <= column <= area.right:
-            raise FileError(
-                f"Cell {cell_name(row, column)} is a formula whose result was never calculated. "
-                "Open the workbook in Excel and save it, or set 'range' to leave the cell out."
-            )
     # The layout shows best before merged cells are filled, when a title is still a single cell.
     columns = _used_columns(sheet.grid, area)
     grid = Grid(sheet.grid.columns[columns], sheet.grid.numbers)
@@ -123,6 +117,7 @@ def _table(sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
         footer, footer_notices = grid.between(first_row, last_row).footer(whole=True)
         last_row = footer - 1 if footer else last_row
         notices += footer_notices
+    sheet.check_calculated(replace(area, top=first_row, bottom=last_row))
     filled = sheet.merges_filled(last_row)
     grid = Grid(filled.columns[columns], filled.numbers)
     if not grid.columns:

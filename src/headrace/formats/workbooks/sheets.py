@@ -8,10 +8,13 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from headrace.formats.areas import Area
+from headrace.formats.areas import Area, cell_name
 from headrace.formats.base import FileError
 from headrace.formats.grids import Grid
-from headrace.formats.limits import MAX_SHEET_CELLS
+from headrace.formats.limits import MAX_CELLS
+
+# A title may be merged across the whole sheet, which must not make the table that wide.
+_MERGE_OVERHANG = 128
 
 
 @dataclass
@@ -22,6 +25,15 @@ class Sheet:
     uncalculated: list[tuple[int, int]] = field(default_factory=list)
     """The row and column of each formula whose result the file does not store."""
 
+    def check_calculated(self, area: Area) -> None:
+        for row, column in self.uncalculated:
+            if area.top <= row <= area.bottom and area.left <= column <= area.right:
+                raise FileError(
+                    f"Cell {cell_name(row, column)} is a formula whose result was never "
+                    "calculated. Open the workbook in Excel and save it, or set 'range' to leave "
+                    "the cell out."
+                )
+
     def merges_filled(self, last_row: int) -> Grid:
         """The cells down to a row, with each merged range's value in all of its cells."""
         grid = self.grid.between(1, last_row)
@@ -31,6 +43,7 @@ class Sheet:
             return grid
         height = min(max(int(grid.numbers[-1]), *(merge.bottom for merge in merges)), last_row)
         width = max(len(grid.columns), *(merge.right + 1 for merge in merges))
+        width = min(width, len(grid.columns) + _MERGE_OVERHANG)
         check_sheet_size(height, width)
         covering: list[list[Area]] = [[] for _ in range(width)]
         for merge in merges:
@@ -61,8 +74,8 @@ class Workbook(Protocol):
 
 
 def check_sheet_size(rows: int, columns: int) -> None:
-    if rows * columns > MAX_SHEET_CELLS:
+    if rows * columns > MAX_CELLS:
         raise FileError(
             f"The sheet spans {rows:,} rows and {columns:,} columns, and the limit is "
-            f"{MAX_SHEET_CELLS:,} cells. Clear any stray cell far from the table."
+            f"{MAX_CELLS:,} cells. Clear any stray cell far from the table."
         )

@@ -162,6 +162,8 @@ class _Pieces:
             held = b""
             while not (match := opening.search(held)):
                 if not (block := file.read(BLOCK_BYTES)):
+                    if parse(held).find(f".//{{*}}{self._item.decode()}") is not None:
+                        raise ValueError(f"{self._part} is not in UTF-8")
                     self._before = held
                     return
                 held += block

@@ -92,15 +92,11 @@ def plain_cells(xml: bytes) -> Cells | None:
     kinds = [_kind(dict(_ATTRIBUTE.findall(text))) for text in attributes.dictionary.to_pylist()]
     kind_of_cell = attributes.indices.to_numpy()
     filled = cell_of_tag[value_tags[has_text]]
-    uncalculated = (
-        [
-            (int(rows[cell]), int(columns[cell]))
-            for cell in np.setdiff1d(cell_of_tag[tags.named("f")], filled, assume_unique=True)
-            if kinds[kind_of_cell[cell]][0] != "str"
-        ]
-        if len(tags.named("f"))
-        else []
-    )
+    formulas = cell_of_tag[tags.named("f")]
+    empty = np.setdiff1d(formulas, filled, assume_unique=True) if len(formulas) else formulas
+    # A formula whose result is text may well have given none.
+    empty = empty[np.array([kind != "str" for kind, _ in kinds])[kind_of_cell[empty]]]
+    uncalculated = list(zip(rows[empty].tolist(), columns[empty].tolist(), strict=True))
     stored = stored if has_text.all() else stored.filter(has_text)
     stored = _without_entities(stored, xml)
     return Cells(rows[filled], columns[filled], stored, kinds, kind_of_cell[filled], uncalculated)
@@ -132,7 +128,7 @@ def parsed_cells(sheet_data: Any, row: int) -> tuple[Cells, int]:
 def plain_strings(xml: bytes) -> pa.Array | None:
     """The shared strings in whole `si` elements, if each is one `t`."""
     tags = Tags(xml)
-    if not tags.are_plain or len(tags.named("t")) != xml.count(b"<si"):
+    if not tags.are_plain or not 0 < len(tags.named("t")) == xml.count(b"<si"):
         return None
     return _without_entities(tags.text_after(tags.named("t")), xml)
 
@@ -186,10 +182,8 @@ def _kind(attributes: Any) -> tuple[str, int]:
 
 def _rich_text(element: Any) -> str:
     """The runs joined, without the phonetic guides that Japanese Excel adds."""
-    return "".join(
-        run.text or ""
-        for run in element.xpath("*[local-name()='t']|*[local-name()='r']/*[local-name()='t']")
-    )
+    holders = (element, *element.iterchildren("{*}r"))
+    return "".join(text.text or "" for holder in holders for text in holder.iterchildren("{*}t"))
 
 
 def _without_entities(text: pa.Array, xml: bytes) -> pa.Array:
