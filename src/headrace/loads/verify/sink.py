@@ -1,0 +1,103 @@
+"""A sink that finds what a delivery would change, and passes it on only to repair that."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from headrace.columns import Column
+from headrace.control.table import utc_now
+from headrace.databases.base import Selection
+from headrace.errors import HeadraceError
+from headrace.loads.delivery import Changes, Delivery, Incoming, Known, Sink
+from headrace.loads.intake.spool import Spool
+from headrace.loads.job import Job
+from headrace.loads.staging import StagingSink, evolution
+from headrace.loads.staging.family import Family
+from headrace.loads.staging.merge import VERDICT_COLUMNS, Merge
+from headrace.loads.verify.comparison import Comparison
+from headrace.loads.verify.verdicts import Verdicts
+from headrace.sql import Name, Sql
+
+
+class ComparingSink(Sink):
+    """Rows are compared inside the warehouse, so that none is held in memory."""
+
+    found: Comparison
+    repairs = False
+    required_rows: int | None = None
+    """Rows of the delivery after so many belong in staging only if they are there already."""
+
+    def __init__(self, job: Job, staging: StagingSink, limit: int) -> None:
+        self._job, self._warehouse = job, job.warehouse
+        self._staging, self._limit = staging, limit
+        self._work_tables = ExitStack()
+
+    def known(self) -> Known:
+        return self._staging.known()
+
+    def deliver(
+        self, delivery: Delivery, load_id: int, save_progress: Callable[[Changes], None]
+    ) -> Changes:
+        if delivery.key != self._staging.family.key:
+            name = self._job.load.name
+            raise HeadraceError(f"The source's key has changed. Run headrace load -s {name} --full")
+        with closing(Spool()) as spool:
+            with self._work_tables:
+                work, incoming = self._compare(delivery)
+                if not (self.repairs and self.found.differences):
+                    return Changes()
+                # Set aside, since one connection cannot read and write at once.
+                rows = self._warehouse.read(Selection(work, incoming.stream.columns))
+                stored = [spool.put(batch, None) for batch in rows.batches]
+            incoming.batches = map(spool.get, stored)
+            mending = replace(delivery, tables=[incoming], is_unique=True)
+            changes = self._staging.deliver(mending, load_id, save_progress)
+        self.found.is_repaired = True
+        return changes
+
+    def _compare(self, delivery: Delivery) -> tuple[Name, Incoming]:
+        """Gives a table of the rows that staging should hold, and its columns."""
+        warehouse, (incoming,) = self._warehouse, delivery.tables
+        work = self._work_table("source", incoming.stream.columns)
+        warehouse.write(work, incoming.stream)
+        family = evolution.grown(warehouse, self._staging.family, delivery, {(): work})
+        columns = [family.root.columns[column.name] for column in incoming.columns]
+        for narrow, wide in zip(incoming.columns, columns, strict=True):
+            if narrow.type != wide.type:
+                warehouse.retype_column(work, narrow.column, wide.type)
+        warehouse.analyze(work)
+        if family.table_columns(()) != self._staging.family.table_columns(()):
+            family.root.name = self._grown_copy(family)
+
+        table = self._work_table("verdicts", VERDICT_COLUMNS)
+        if self.required_rows is not None:  # two reads, between which a row may have moved
+            delivery = replace(delivery, is_unique=False)
+        merge = Merge(warehouse, family, delivery, 0, utc_now(), rewrites_all=False)
+        merge.drop_repeated_keys(work)
+        merge.pair(table, {(): work}, added=set())
+        merge.find_gone(table, None, None)
+        verdicts = Verdicts(warehouse, family, [c.column for c in columns], work, table)
+        if self.required_rows is not None:
+            verdicts.forget_unstaged(after=self.required_rows)
+        verdicts.report(self.found, self._limit, delivery.rereads, delivery.source)
+        return work, Incoming((), columns, iter(()))
+
+    def _grown_copy(self, grown: Family) -> Name:
+        """The staged rows as they would be after a change of schema, which is not made."""
+        staged = self._staging.family
+        columns = staged.table_columns(())
+        copy, names = self._work_table("staged", columns), [Name(c.name) for c in columns]
+        select = Sql("select ", Sql.join(", ", names), " from ", staged.root.name)
+        self._warehouse.execute(Sql("insert into ", copy, " ", select))
+        before = {column.name: column for column in columns}
+        for column in grown.table_columns(()):
+            if column.name not in before:
+                self._warehouse.add_column(copy, column)
+            elif column.type != before[column.name].type:
+                self._warehouse.retype_column(copy, before[column.name], column.type)
+        self._warehouse.analyze(copy)
+        return copy
+
+    def _work_table(self, label: str, columns: Sequence[Column]) -> Name:
+        name = f"_work_{self._job.load.name}__verify_{label}"
+        return self._work_tables.enter_context(self._warehouse.work_table(name, columns))
