@@ -21,6 +21,10 @@ from headrace.databases.postgres.session import Session
 from headrace.errors import HeadraceError
 from headrace.sql import Sql
 
+# About what a socket holds, so that the server goes on sending while a block is dealt with.
+_BLOCK_ROWS = BATCH_ROWS // 4
+_BLOCK_BYTES = BATCH_BYTES // 4
+
 
 def copy_out(session: Session, selection: Selection) -> Iterator[pa.RecordBatch]:
     columns = selection.columns
@@ -59,14 +63,14 @@ def _rows(libpq: PGconn, selector: selectors.BaseSelector) -> Iterator[bytearray
     take_row, size = libpq.get_copy_data, 0
     while size >= 0:
         block = bytearray(b"\n")  # or Arrow would take a leading U+FEFF for a byte-order mark
-        for _ in repeat(None, BATCH_ROWS):
+        for _ in repeat(None, _BLOCK_ROWS):
             size, row = take_row(1)
             if size > 0:
                 block += row
                 continue
             if size < 0:
                 _await_result(libpq, selector)
-            if size < 0 or len(block) > BATCH_BYTES:
+            if size < 0 or len(block) > _BLOCK_BYTES:
                 break
             _receive(libpq, selector)
         if len(block) > 1:
