@@ -36,6 +36,7 @@ SAVED_OTHERWISE = {
     "title with a quote": '"Best" stock list\n' + TEXT,
     "code fence": f"```csv\n{TEXT}```\n",
     "sqlcmd": TEXT.replace("qty\n", "qty\n--,----,---\n") + "\n(2 rows affected)\n",
+    "note with a comma": TEXT + "Source: the shop, 2024\n",
     "PowerShell": "#TYPE System.Management.Automation.PSCustomObject\n" + TEXT,
     "utf-8 with mark": TEXT.encode("utf-8-sig"),
     "utf-16": TEXT.encode("utf-16"),
@@ -137,6 +138,11 @@ def test_quotes_that_an_export_did_not_double_are_kept(read_as):
 def test_a_file_cut_inside_a_quote_fails_even_with_rejects_allowed(read_as):
     with pytest.raises(FileError, match=r"Line 3.*truncated"):
         read_as("a.csv", 'id,name\n1,a\n2,"b', allow_rejects=True)
+
+
+def test_a_file_cut_inside_a_row_fails_even_with_rejects_allowed(read_as):
+    with pytest.raises(FileError, match=r"Line 3.*truncated"):
+        read_as("a.csv", "id,name,qty\n1,a,5\n2,b", allow_rejects=True)
 
 
 def test_stated_dialects(read_as):

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace.formats import FileError, ReadOptions, read_records
-from headrace.formats.nested import json_document, json_reader
+from headrace.formats.nested import flattening, json_document, json_reader
 
 TWO = [{"id": "1"}, {"id": "2"}]
 
@@ -100,6 +100,21 @@ def test_a_lone_record_is_not_taken_for_a_wrapper(read_as, name, content):
     assert reading.tables["items",] == [{"k": "1", "@": (1, 1)}]
 
 
+def test_an_empty_array_does_not_hide_the_record_beside_it(read_as):
+    assert read_as("a.json", '{"name":"x","tags":[]}').dicts == [{"name": "x"}]
+
+
+def test_paging_details_do_not_make_a_wrapper_a_record(read_as):
+    content = '{"requestId":"r","links":[{"rel":"self"}],"orders":[{"id":1},{"id":2}]}'
+    assert read_as("a.json", content, outer_values=False).dicts == TWO
+
+
+def test_records_with_many_different_fields_are_taken_a_few_at_a_time(read_as, monkeypatch):
+    monkeypatch.setattr(flattening, "_MOST_CELLS", 50)
+    records = [{f"k{n}": str(n)} for n in range(40)]
+    assert read_as("a.json", json.dumps(records)).dicts == records
+
+
 def test_the_records_setting(read_as):
     content = '{"a.b":{"x":[{"id":1},{"id":2}],"y":[{"k":3}]}}'
     reading = read_as("a.json", content, records="a.b.x")
@@ -113,7 +128,12 @@ def test_the_records_setting(read_as):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("a.json", "[]"), ("a.json", '{"value":[],"count":0,"next":null}'), ("a.jsonl", "")],
+    [
+        ("a.json", "[]"),
+        ("a.json", '{"value":[],"count":0,"next":null}'),
+        ("a.json", '{"feeds":[],"totalFeed":0}'),
+        ("a.jsonl", ""),
+    ],
 )
 def test_no_records_is_an_empty_table(read_as, name, content):
     assert read_as(name, content).tables == {(): []}
@@ -141,6 +161,7 @@ def test_a_bad_line_takes_no_other_with_it(read_as, bad):
         ("id,name\n1,a\n", "not valid JSON"),
         ('{"a":"\\ud83d"}', "surrogate"),
         (" \n", "blank"),
+        ("null", "single value"),
         ('{"a":' * 70 + "1" + "}" * 70, "64 levels"),
         ("[" * 100_000, "64 levels"),
         (json.dumps({f"k{n}": n for n in range(5000)}), "4,096 columns"),

@@ -73,6 +73,9 @@ def test_what_surrounds_a_table_is_passed_over_and_reported(read, text):
         "region|2020-01-01|2020-02-01\nNorth|5|7\n",
         "id|name|qty\n1|name|qty\n",
         "word\nNotes\nTotal\n",
+        "Full name\nAnn Lee\nCy Ray|late\n",
+        "name\nAnn\n\nCy|late\nDee\n",
+        "id\n1\n2\n\nnew|stock\nold|stock\n",
     ],
 )
 def test_rows_that_might_be_data_are_kept(read, text):
@@ -89,6 +92,19 @@ def test_a_header_with_blank_names_is_still_the_header(read, text):
     reading = read(text)
     assert reading.names[0] == "column_1"
     assert len(reading.records) == text.count("\n") - 1
+
+
+def test_a_title_above_words_alone(read):
+    assert read("Customers\nname|city\nAnn|Rome\n").rows == [["name", "city"], ["Ann", "Rome"]]
+
+
+def test_one_column_of_figures_with_a_title_and_a_note(read):
+    assert read("Open orders\n\nid\n1\n2\n(2 rows affected)\n").rows == [["id"], ["1"], ["2"]]
+
+
+def test_one_table_is_not_taken_for_the_title_of_another(read):
+    with pytest.raises(FileError, match="One table starts at row 1 and another at row 4"):
+        read(f"year|total\n1|5\n\n{TABLE}")
 
 
 def test_a_total_is_passed_over_when_it_adds_up(read):

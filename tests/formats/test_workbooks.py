@@ -225,6 +225,7 @@ def test_a_damaged_workbook_is_named(read_as):
         with_sheet_xml(content, lambda xml: xml[: xml.index("Bo")]),
         with_sheet_xml(content, lambda xml: xml.replace('t="n"><v>2', 't="s"><v>99')),
         with_sheet_xml(content, lambda xml: xml.replace("<v>2", "<v>two")),
+        with_sheet_xml(content, lambda xml: xml.replace("<v>2</v>", "<v<2>/v>")),
         b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600),
     ):
         with pytest.raises(FileError, match="truncated or damaged"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -43,11 +44,12 @@ def read_file(local: Path, name: str, options: ReadOptions, on_reject: OnReject)
     from headrace.formats.series import Series
 
     series = Series("file")
-    for member in unpacked(local, name, options.format):
-        read: Reader = _reader(member.format).read
-        with member.named_in_errors():
-            parts = read(member.path, replace(options, format=member.format), on_reject)
-            yield from series.continued(parts, member.notices)
+    with closing(unpacked(local, name, options.format)) as members:
+        for member in members:
+            read: Reader = _reader(member.format).read
+            with member.named_in_errors():
+                parts = read(member.path, replace(options, format=member.format), on_reject)
+                yield from series.continued(parts, member.notices)
 
 
 def read_records(local: Path, name: str, options: ReadOptions) -> Iterator[Any]:
@@ -55,12 +57,13 @@ def read_records(local: Path, name: str, options: ReadOptions) -> Iterator[Any]:
 
     A document is one record unless it is an array or `options.records` points into it.
     """
-    for member in unpacked(local, name, options.format):
-        if member.format not in ("json", "jsonl", "xml"):
-            raise FileError(f"It is {member.format}, and only JSON and XML hold nested records.")
-        with member.named_in_errors():
-            read = _reader(member.format).read_records
-            yield from read(member.path, replace(options, format=member.format))
+    with closing(unpacked(local, name, options.format)) as members:
+        for member in members:
+            if member.format not in ("json", "jsonl", "xml"):
+                raise FileError(f"It is {member.format}, and only JSON and XML have such records.")
+            with member.named_in_errors():
+                read = _reader(member.format).read_records
+                yield from read(member.path, replace(options, format=member.format))
 
 
 def write_file(

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from headrace.formats.headers import Row, column_kind, figure_kind
+from headrace.formats.rows import Row, column_kind, figure_kind
 
 TAIL_ROWS = 100
 
@@ -75,7 +75,7 @@ def _notes_start(rows: Sequence[Row]) -> int:
 
 def _may_be_note(row: Row) -> bool:
     if len(row.cells) == 1:
-        return False
+        return not figure_kind(row.first)
     is_labelled = len(row.filled) == 2 and row.first.endswith(":")
     return len(row.filled) == 1 or is_labelled or (row.is_spaced and bool(_NOTE.match(row.first)))
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from headrace.formats.base import Part, text_columns, unused_name
 from headrace.formats.footers import TAIL_ROWS, find_footer, is_plainly_data
-from headrace.formats.headers import Cells, Row, column_names
+from headrace.formats.headers import column_names
+from headrace.formats.rows import Cells, Row
 
 Numbers = NDArray[np.int64]
 

@@ -5,57 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from headrace.formats.base import FileError, unused_name
+from headrace.formats.rows import Row, column_kind, named_figures
+from headrace.formats.titles import BODY_ROWS, count_titles, is_remark
 
 HEAD_ROWS = 100
-_BODY_ROWS = 20
-_MOST_TITLES = 50
 
-Cells = Sequence[str | None]
-
-_FIGURE = re.compile(
-    r"(?P<year>(?:19|20)\d\d)"
-    r"|(?P<date>\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ].*)?|\d+:\d\d(?::[\d.]+)?)"
-    r"|(?P<number>[-+]?[$€£]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?%?|#[A-Z/0]+[!?]|#N/A)"
-)
 _UNIT = re.compile(
     r"[(\[]\D{1,20}[)\]]|[$€£¥%°]\S{0,5}|usd|eur|gbp|chf|[mk]?g|[mck]?m|m?[ls]|k?wh?|pcs|units"
     r"|seconds|minutes|hours|days|years|percent",
     re.IGNORECASE,
 )
-
-
-def figure_kind(cell: str) -> str | None:
-    """'year', 'date' or 'number' for a cell that is data rather than a word."""
-    match = _FIGURE.fullmatch(cell.strip())
-    return match.lastgroup if match else None
-
-
-@dataclass(frozen=True)
-class Row:
-    number: int
-    cells: Cells
-
-    @cached_property
-    def filled(self) -> dict[int, str]:
-        return {at: cell for at, cell in enumerate(self.cells) if cell and not cell.isspace()}
-
-    @property
-    def first(self) -> str:
-        return next(iter(self.filled.values())).strip()
-
-    @property
-    def is_spaced(self) -> bool:
-        """Whether a space starts each later cell, as when a sentence is split at its commas."""
-        later = [cell for cell in self.cells[1:] if cell]
-        return bool(later) and all(cell.startswith(" ") for cell in later)
-
-    @property
-    def has_numbers(self) -> bool:
-        """Years and dates may be the names of columns; other numbers seldom are."""
-        return any(figure_kind(cell) == "number" for cell in self.filled.values())
 
 
 @dataclass(frozen=True)
@@ -65,13 +26,6 @@ class Header:
     end: int
     """Data lies below this row."""
     notices: tuple[str, ...] = ()
-
-
-def column_kind(rows: Sequence[Row], at: int) -> str | None:
-    """The kind of figure that most of a column's cells are."""
-    kinds = [figure_kind(row.filled[at]) for row in rows if at in row.filled]
-    figures = [kind for kind in kinds if kind]
-    return max(sorted(set(figures)), key=figures.count) if 2 * len(figures) > len(kinds) else None
 
 
 def find_header(head: Sequence[Row], stated: tuple[int, int] | None) -> Header:
@@ -84,8 +38,8 @@ def find_header(head: Sequence[Row], stated: tuple[int, int] | None) -> Header:
         return Header(span, stated[1])
     if not rows:
         raise FileError("It has no header and no rows: it is blank.")
-    at = _count_titles(rows)
-    top, *body = rows[at : at + _BODY_ROWS]
+    at = count_titles(rows)
+    top, *body = rows[at : at + BODY_ROWS]
     if _is_data(top, body):
         notice = f"Row {top.number} is data, so the columns are numbered. Else set 'header_row'."
         return Header((), top.number - 1, (notice,))
@@ -131,57 +85,11 @@ def column_names(header: Sequence[Row], width: int) -> list[str | None]:
     return names
 
 
-def _count_titles(rows: Sequence[Row]) -> int:
-    """How many rows lie above the header. In doubt, none: a title that is read is not lost."""
-    if len(rows[0].filled) == max(len(row.cells) for row in rows) and not _is_remark(rows[0]):
-        return 0
-    titles = 0
-    for at, row in enumerate(rows[1:_MOST_TITLES], 1):
-        surely_names = bool(_named_figures(row, rows[at + 1 : at + _BODY_ROWS]))
-        if not _is_remark(row) and all(
-            _is_title(title, row, surely_names, gap=row.number - title.number > at - above)
-            for above, title in enumerate(rows[:at])
-        ):
-            titles = at
-    return titles
-
-
-def _is_title(title: Row, header: Row, surely_names: bool, gap: bool) -> bool:
-    cells, names = len(title.filled), len(header.filled)
-    if _is_remark(title):
-        return cells == 1 or surely_names or (cells < names and not header.has_numbers)
-    if cells == 1 < names:
-        # A lone cell at the right, as in ",total", is a header whose first name is blank.
-        leads = min(title.filled) <= min(header.filled) or names > 2
-        reads_as_title = " " in title.first and not header.is_spaced and not header.has_numbers
-        return gap or (leads and (surely_names or reads_as_title))
-    if 2 * cells <= names:
-        return surely_names or (gap and not header.has_numbers)
-    return cells < names and surely_names and gap
-
-
-def _is_remark(row: Row) -> bool:
-    is_label = row.first.endswith(":") and len(row.filled) <= 2
-    return is_label or row.first.startswith(("# ", "##", "//", "```"))
-
-
-def _named_figures(row: Row, body: Sequence[Row]) -> set[int]:
-    """The columns of figures above which the row has something else, as a header would."""
-    if row.has_numbers:
-        return set()
-    kinds = {at: figure_kind(cell) for at, cell in row.filled.items() if not _is_missing(cell)}
-    return {at for at, kind in kinds.items() if column_kind(body, at) not in (None, kind)}
-
-
-def _is_missing(cell: str) -> bool:
-    return cell.strip().lower() in ("-", "--", ".", "..", "?", "na", "n/a", "nan", "null", "none")
-
-
 def _is_group_row(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
-    if lower.number > upper.number + 1 or _is_remark(upper) or list(upper.filled) == [0]:
+    if lower.number > upper.number + 1 or is_remark(upper) or list(upper.filled) == [0]:
         return False
     gaps = lower.filled.keys() - upper.filled.keys()
-    named = _named_figures(lower, body) if gaps else set()
+    named = named_figures(lower, body) if gaps else set()
     return bool(named) and (max(gaps) > min(upper.filled) or bool(named & gaps))
 
 
@@ -195,7 +103,7 @@ def _is_units(row: Row, body: Sequence[Row]) -> bool:
 
 def _is_data(row: Row, body: Sequence[Row]) -> bool:
     """Whether a first row is like the rows below it, so that the table has no header."""
-    kinds = {at: figure_kind(cell) for at, cell in row.filled.items() if not _is_missing(cell)}
+    kinds = row.kinds
     if not any(kinds.values()):
         return False
     below = {at: kind for at in kinds if (kind := column_kind(body, at))}

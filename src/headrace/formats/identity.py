@@ -41,7 +41,7 @@ _SIGNATURES = {
     ),
     "a tar archive": rb".{257}ustar[\x00 ]",
     "a SQLite database": rb"SQLite format 3\x00",
-    _WEB_PAGE: _TEXT_START + rb"(?i:<!doctype html|<html|<table[ >].*<tr)",
+    _WEB_PAGE: _TEXT_START + rb"(?i:<!doctype html|<html|<table[ >].*<t[dh][ >])",
     _XML: _TEXT_START + rb"(?:<\?xml|<[A-Za-z][^<>]*>\s*<[A-Za-z/])",
     _JSON: _TEXT_START + rb'(?:\[\s*)?\{\s*"[^"]*"\s*:',
 }

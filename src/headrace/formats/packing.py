@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
@@ -46,7 +46,7 @@ class Member:
             raise
 
 
-def unpacked(local: Path, name: str, format: str | None) -> Iterator[Member]:
+def unpacked(local: Path, name: str, format: str | None) -> Generator[Member]:
     """Each data file in turn. An unpacked one lasts until the next is asked for."""
     content = content_of(local)
     # A URL or an unusual name says nothing of packing, so there the bytes decide.
@@ -71,6 +71,8 @@ def opened_zip(path: Path, kind: str) -> Iterator[zipfile.ZipFile]:
         entries = archive.infolist()
         if any(entry.flag_bits & _ENCRYPTED_FLAG for entry in entries):
             raise FileError(f"The {kind} file is encrypted. Have it sent without a password.")
+        if any(entry.header_offset < 0 for entry in entries):
+            raise zipfile.BadZipFile("its start is missing")
         # zipfile yields no more than an entry declares, so the declared sizes can be trusted.
         check_unpacked_size(sum(entry.file_size for entry in entries), path.stat().st_size)
         yield archive
@@ -137,7 +139,7 @@ def _check_packing(content: str | None, expected: str) -> None:
 def _copied(packed: IO[bytes] | BufferedIOBase, source: Path) -> Iterator[Path]:
     """Readers seek and read twice, and a checksum shows damage only at the end."""
     packed_size = source.stat().st_size
-    with TemporaryDirectory(prefix="headrace-") as folder:
+    with TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
         copy = Path(folder, "unpacked")
         with copy.open("wb") as file:
             while block := packed.read(MEGABYTE):

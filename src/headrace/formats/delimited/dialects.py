@@ -9,14 +9,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from headrace.errors import ConfigError
 from headrace.formats.base import ReadOptions
-from headrace.formats.headers import Row
 from headrace.formats.limits import MAX_RECORD_BYTES
+from headrace.formats.rows import Row
 
 # On a tie the first wins, and a comma is more likely than a semicolon to be part of the values.
 _DELIMITERS = ("\t", ";", "|", "\x01", "¦", ",", "~", "^")
 _NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
+_EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
 # Unicode keeps this code point out of all text. It stands for a delimiter of many characters.
 _STAND_IN = "\ufdd0"
 
@@ -30,6 +31,12 @@ class Dialect:
     escape: str = ""
     padded: bool = False
     """A space follows each delimiter, and is no part of the value."""
+
+    def __post_init__(self) -> None:
+        if len(self.quote) > 1 or len(self.escape) > 1:
+            raise ConfigError("The quote and the escape must each be a single character.")
+        if set(self.delimiter) & {self.quote, "\r", "\n"}:
+            raise ConfigError(f"The delimiter cannot be {self.delimiter!r}: choose another.")
 
     @property
     def decimal_mark(self) -> str | None:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from headrace.formats.areas import Area
 from headrace.formats.base import ReadOptions
 from headrace.formats.delimited.dialects import Dialect, find_dialect
-from headrace.formats.headers import HEAD_ROWS, Header, Row, find_header
+from headrace.formats.headers import HEAD_ROWS, Header, find_header
+from headrace.formats.rows import Row
 
 _GLANCE_LINES = 6
 _NO_DELIMITER = "\x1f"

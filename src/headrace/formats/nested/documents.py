@@ -15,12 +15,18 @@ from headrace.formats.nested.flattening import BARE_NAME, OWN_TEXT, Keys
 WHOLE_DOCUMENT = "$"
 _SHORT_LIST = 100
 _USUAL_NAMES = ("value", "data", "results", "result", "records", "rows", "features", "entries")
+_DELIVERY_WORDS = {
+    *("total", "count", "page", "paging", "pagination", "per", "limit", "offset", "cursor", "has"),
+    *("next", "prev", "previous", "links", "meta", "metadata", "odata", "schema", "version"),
+    *("request", "trace", "correlation", "batch", "generated", "exported", "timestamp"),
+    *("status", "success", "ok", "errors", "warnings"),
+}
 _KEY_NAME = re.compile(r"(?i:id|key|.*[_ -](?:id|key|no|number))|.*[a-z](?:Id|ID|Key|No|Number)")
 
 
 def has_key(names: Iterable[str]) -> bool:
     """Whether fields of these names make a record in its own right, not a wrapper of records."""
-    return any(map(_KEY_NAME.fullmatch, names))
+    return any(_KEY_NAME.fullmatch(name) and not _is_about_the_delivery(name) for name in names)
 
 
 def stated_keys(document: Any, records: str) -> Keys:
@@ -45,17 +51,27 @@ def stated_keys(document: Any, records: str) -> Keys:
 
 
 def evident_keys(document: Any) -> Keys:
-    """The keys of the array that a document merely wraps. None if it is itself the record."""
+    """The keys of the array that a document merely wraps. Empty if it is itself the record."""
+    if isinstance(document, list):
+        return ()
+    if not isinstance(document, dict):
+        raise FileError("It holds a single value, not an object or an array of records.")
     arrays = {keys: value for keys, value in leaves(document) if isinstance(value, list)}
     full = [keys for keys, array in arrays.items() if array and isinstance(array[0], dict)]
-    if arrays.keys() == {()}:
-        return ()
+    full = [keys for keys in full if not _is_about_the_delivery(keys[-1])] or full
     empty = [keys for keys, array in arrays.items() if not array]
     usual = [keys for keys in full + empty if keys[-1].lower() in _USUAL_NAMES]
     if len(usual) == 1 and full in ([], usual) and "id" not in map(str.lower, document):
         return usual[0]
-    candidates = full or (empty if len(document) <= 2 else [])
+    # An empty array wraps no records only if nothing beside it could be a record's own field.
+    own = [name for name in document if not _is_about_the_delivery(name)]
+    candidates = full or [keys for keys in empty if own == [keys[0]]]
     return candidates[0] if len(candidates) == 1 and not has_key(document) else ()
+
+
+def _is_about_the_delivery(name: str) -> bool:
+    first_word = re.match(r"[@_$]*([A-Za-z][a-z]*)", name)
+    return first_word is not None and first_word[1].lower() in _DELIVERY_WORDS
 
 
 def leaves(value: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:

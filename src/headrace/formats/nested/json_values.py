@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,7 +26,10 @@ class Decoder:
         """`fraction` makes the value of a number that is not whole, from its text."""
         self._quick = msgspec.json.Decoder(float_hook=fraction)
         self._careful = json.JSONDecoder(
-            parse_float=fraction, parse_constant=fraction, object_pairs_hook=_with_unique_keys
+            parse_int=_whole_number,
+            parse_float=fraction,
+            parse_constant=fraction,
+            object_pairs_hook=_with_unique_keys,
         )
 
     def value(self, data: bytes) -> Any:
@@ -79,6 +83,11 @@ def _if_plain(decode: Callable[[bytes], Any], data: bytes) -> Any:
 def count_of(character: str, data: bytes) -> int:
     """Several times faster than bytes.count."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def _whole_number(text: str) -> int | str:
+    """Python refuses to convert thousands of digits."""
+    return int(text) if len(text) < sys.int_info.str_digits_check_threshold else text
 
 
 def _with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

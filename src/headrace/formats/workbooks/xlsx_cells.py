@@ -51,7 +51,9 @@ class Tags:
         rich = (
             len(self.named("r")) or ((self._first == ord("r")) & (self._second == ord("P"))).any()
         )
-        return len(self.starts) == len(self.ends) + 1 and not unusual.any() and not rich
+        if rich or unusual.any() or len(self.starts) != len(self.ends) + 1:
+            return False
+        return bool((self.starts[:-1] < self.ends).all() and (self.ends < self.starts[1:]).all())
 
     def named(self, letter: str) -> Numbers:
         """The indexes of the opening tags whose name is this one letter."""
@@ -67,6 +69,8 @@ class Tags:
         """Stretches of the text, which must be in order and apart."""
         offsets = np.empty(2 * len(starts) + 1, np.int32)
         offsets[:-1:2], offsets[1::2], offsets[-1] = starts, ends, len(self.codes)
+        if (np.diff(offsets) < 0).any():  # Arrow would trust them, and read outside the buffer
+            raise ValueError("its tags overlap")
         buffers = [None, pa.py_buffer(offsets), self._buffer]
         stretches = pa.Array.from_buffers(pa.string(), 2 * len(starts), buffers)
         return stretches.take(np.arange(0, len(stretches), 2))
