@@ -121,3 +121,13 @@ def test_a_large_first_load_resumes_at_its_last_range(each_warehouse):
     assert sandbox.load("t").rows_read == 200 + 3
     totals = sandbox.rows("select count(*), count(distinct id), sum(v) from stg.t")
     assert totals == [(401, 401, sum(range(400)) - 5 + 2001)]
+
+
+@pytest.mark.parametrize("options", ["", "?read_only=false"])
+def test_loads_share_a_duckdb_source_named_like_its_schema(sandbox, options):
+    in_duckdb(sandbox, "create schema source; create table source.source.t as select 1 as id")
+    configure(sandbox, f"duckdb:///source.duckdb{options}")
+    loads = [{"name": f"t{n}", "connection": "src", "table": "source.t"} for n in range(6)]
+    sandbox.configure("tables", *loads)
+    assert sandbox.cli("load").exit_code == 0
+    assert sandbox.rows("select id from stg.t5") == [(1,)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ SETTINGS: dict[str, Any] = {
 # DuckDB spills what exceeds its limit, but very wide rows need more. In megabytes, by file.
 _FIRST_MEMORY_LIMIT = 192
 _memory_limits: dict[str, int] = {}
+_attaching = threading.Lock()
 
 
 class DuckDb(Database):
@@ -48,11 +50,15 @@ class DuckDb(Database):
             raise DatabaseError(
                 f"Connection '{self.address.name}': there is no file {file}. Correct its url."
             )
-        connection = duckdb.connect(config=SETTINGS)
         # Attached under a fixed name, since hr.duckdb could not tell itself from a schema hr.
-        path = str(file).replace("'", "''")
+        # A process may attach a file only once, so its connections share a named instance.
+        path = str(file.resolve()).replace("'", "''")
         read_only = self.address.options.get("read_only", "true").lower() != "false"
-        connection.execute(f"attach '{path}' as _source (read_only {read_only}); use _source")
+        with _attaching:
+            connection = duckdb.connect(f":memory:{abs(hash(path))}", config=SETTINGS)
+            connection.execute(
+                f"attach if not exists '{path}' as _source (read_only {read_only}); use _source"
+            )
         return connection
 
     def execute(self, sql: str | Sql) -> int:
@@ -136,7 +142,7 @@ class DuckDb(Database):
 
     def is_transient(self, error: Exception) -> bool:
         if isinstance(error, duckdb.OutOfMemoryException) or "Out of Memory" in str(error):
-            _memory_limits[self.address.path] *= 4
+            _memory_limits[self.address.path] *= 4  # for the retry's new connection
             return True
         is_conflict = isinstance(error, duckdb.TransactionException) and "onflict" in str(error)
         return is_conflict or is_locked(error)
