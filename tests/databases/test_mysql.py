@@ -91,6 +91,14 @@ def test_procedures_take_names_give_outputs_and_fail_late(mariadb):
             database.call(Name("total"), {"summ": 1})
 
 
+def test_a_query_may_have_its_own_limit_or_be_no_select(mariadb):
+    with mariadb.connect() as database:
+        assert values(database.query("select seq from seq_1_to_9 order by 1 desc limit 1")) == [
+            (9,)
+        ]
+        assert values(database.query("show variables like 'autocommit'")) == [("autocommit", "ON")]
+
+
 def test_a_script_fails_at_its_last_statement(mariadb):
     with pytest.raises(DatabaseError, match="missing"):
         mariadb.execute("select 1; do 2; select * from missing")

@@ -65,6 +65,11 @@ def test_a_query_takes_bound_values_and_keeps_its_own_signs(database):
     assert ([column.name for column in nothing.columns], values(nothing)) == (["id"], [])
 
 
+def test_a_query_keeps_its_order(database):
+    rows = database.query("select id from item order by id desc -- last first").batches
+    assert [str(id) for batch in rows for id in batch["id"].to_pylist()] == ["3", "2", "1"]
+
+
 def test_odd_names_and_text(database):
     table, names = Name("Order Détails"), ["select", "a\"b`c]d'e", "Größe %s ?", "x:y"]
     if database.address.scheme == "mysql+pymysql":

@@ -54,6 +54,16 @@ class DbApiDatabase(Database):
     @abstractmethod
     def result_columns(self, cursor: Any) -> list[Column]: ...
 
+    def rows_of(self, sql: Sql, columns: list[Column]) -> Stream:
+        """Runs the statement when its first rows are wanted."""
+        from headrace.databases.dbapi.rows import batches
+
+        def rows() -> Iterator[Any]:
+            with self.cursor(sql) as cursor:
+                yield from batches(cursor.fetchmany, columns)
+
+        return Stream(columns, rows())
+
     def first_result(
         self, sql: Sql, adapt: Callable[[Column], Column] = lambda same: same
     ) -> Stream:

@@ -96,10 +96,10 @@ class MySqlDialect(Dialect):
     def checksum(self, columns: Sequence[Column]) -> str:
         # Long values go in as digests, since a joined value may not exceed a packet.
         fields = [
-            f"ifnull(md5({self.printed(column)}), 'null')"
+            f"ifnull(sha2({self.printed(column)}, 256), 'null')"
             if column.type.kind in (Kind.TEXT, Kind.BINARY, Kind.JSON)
             else f"ifnull(concat({self.printed(column)}), 'null')"
             for column in columns
         ]
-        digest = f"md5(concat_ws(',', {', '.join(fields)}))"
+        digest = f"sha2(concat_ws(',', {', '.join(fields)}), 256)"
         return f"sum(cast(conv(left({digest}, 15), 16, 10) as unsigned))"

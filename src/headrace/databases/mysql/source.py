@@ -1,5 +1,6 @@
 """MySQL or MariaDB as a source."""
 
+import re
 import socket
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
@@ -29,6 +30,7 @@ _OPTIONS: dict[str, Callable[[str], object]] = {
 }
 # Too many connections, shutdown, lock wait, deadlock, a killed or a lost connection.
 _TRANSIENT_CODES = {1040, 1053, 1203, 1205, 1213, 1927, 2002, 2003, 2006, 2013, 4031}
+_NO_LIMIT = 2**64 - 1
 _SYSTEM_SCHEMAS = "('information_schema', 'mysql', 'performance_schema', 'sys')"
 
 
@@ -56,7 +58,7 @@ class MySql(DbApiDatabase):
             self.connection = _open(address)
         # The server gives up on a reader that pauses for a minute, as one may for its warehouse.
         self.execute(
-            "set session net_write_timeout = 3600, sql_select_limit = 18446744073709551615; "
+            f"set session net_write_timeout = 3600, sql_select_limit = {_NO_LIMIT}; "
             "set session transaction isolation level repeatable read"
         )
 
@@ -99,6 +101,16 @@ class MySql(DbApiDatabase):
         from headrace.databases.mysql.reading import read
 
         return Stream(selection.columns, read(self, self.dialect, selection))
+
+    def query(self, sql: str | Sql) -> Stream:
+        text, _ = self.dialect.render(sql)
+        if re.match(r"\s*(call|show|describe|explain)\b", text, re.IGNORECASE):
+            return self.first_result(Sql(sql), _as_printed)
+        # MariaDB drops the order of a subquery that has no limit.
+        if re.search(r"\border\s+by\b", text, re.IGNORECASE):
+            with suppress(DatabaseError):  # it has one already
+                return super().query(Sql(sql, f"\nlimit {_NO_LIMIT}"))
+        return super().query(sql)
 
     def call(self, procedure: Name, arguments: Arguments = ()) -> Stream:
         parameters = self.fetch(

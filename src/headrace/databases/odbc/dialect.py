@@ -58,10 +58,12 @@ class OdbcDialect(Dialect):
         named = _BY_TYPE_NAME.get(native, known.TEXT)
         return Column(name, _BY_PYTHON_TYPE.get(python_type, named), native)
 
+    def is_cut(self, column: Column) -> bool:
+        """Whether the driver would lose part of a value that is not made text first."""
+        return column.loose and (column.type.kind in _READ_AS_TEXT or "sqlite" in self._product)
+
     def printed(self, column: Column, expression: str) -> str:
-        """An expression that gets past the driver whole."""
-        is_cut = column.type.kind in _READ_AS_TEXT or "sqlite" in self._product
-        if not (column.loose and is_cut):
+        if not self.is_cut(column):
             return expression
         text = "char" if self._is_mysql else "varchar(64)"
         return f"cast({expression} as {text})"
@@ -71,7 +73,7 @@ class OdbcDialect(Dialect):
 
     def compare_mark(self, column: Column, operator: str, mark: str) -> Sql:
         # MySQL's drivers take a timestamp parameter without its fraction.
-        is_cut = self._is_mysql and column.type == known.TIMESTAMP
-        if is_cut or (column.loose and column.type.kind in _READ_AS_TEXT):
+        is_rounded = self._is_mysql and column.type == known.TIMESTAMP
+        if is_rounded or (column.loose and column.type.kind in _READ_AS_TEXT):
             return Sql(Name(column.name), f" {operator} ", Value(mark))
         return super().compare_mark(column, operator, mark)

@@ -22,6 +22,7 @@ _SYSTEM_SCHEMAS = ("information_schema", "pg_catalog", "sys")
 class Odbc(DbApiDatabase):
     dialect: OdbcDialect
     driver_errors = (pyodbc.Error,)
+    enforces_keys = False  # many warehouses only declare them
     no_rows = " where 1 = 0"
 
     def __init__(self, address: Address) -> None:
@@ -74,15 +75,20 @@ class Odbc(DbApiDatabase):
         return [self.dialect.column_of(field) for field in cursor.description]
 
     def read(self, selection: Selection) -> Stream:
-        from headrace.databases.dbapi.rows import batches
+        dialect = self.dialect
+        items = [
+            dialect.printed(column, dialect.quote(column.name)) for column in selection.columns
+        ]
+        return self.rows_of(selection.sql(", ".join(items)), selection.columns)
 
-        def rows() -> Iterator[Any]:
-            dialect, columns = self.dialect, selection.columns
-            items = [dialect.printed(column, dialect.quote(column.name)) for column in columns]
-            with self.cursor(selection.sql(", ".join(items))) as cursor:
-                yield from batches(cursor.fetchmany, columns)
-
-        return Stream(selection.columns, rows())
+    def query(self, sql: str | Sql) -> Stream:
+        """As it was written if that is exact, since a subquery may lose or refuse its order."""
+        direct = self.first_result(Sql(sql, "\n"))  # a driver may add to a closing comment
+        if not any(map(self.dialect.is_cut, direct.columns)):
+            return direct
+        columns = direct.columns
+        del direct  # which ends its read
+        return self.read(Selection(Sql(sql), columns))
 
     def call(self, procedure: Name, arguments: Arguments = ()) -> Stream:
         values = Sql.join(", ", map(Value, self.by_position(arguments)))

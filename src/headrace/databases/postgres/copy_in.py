@@ -4,7 +4,7 @@ A row is its number of fields, then each field's length (-1 for null) and bytes,
 """
 
 import binascii
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from headrace.columns import Column, Kind
+from headrace.columns import Column, Kind, Stream
 from headrace.errors import HeadraceError
 
-HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
-TRAILER = b"\xff\xff"
+_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_TRAILER = b"\xff\xff"
+# About what a socket holds, so that the server takes one piece in while the next is encoded.
+_PIECE_BYTES = 2 * 2**20
 
 _DAYS_TO_2000 = 10_957
 _MICROSECONDS_TO_2000 = _DAYS_TO_2000 * 86_400_000_000
@@ -35,7 +37,16 @@ _NEGATIVE = 0x4000
 Fixed = NDArray[Any]
 
 
-def encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
+def encode(rows: Stream) -> Iterator[bytes | memoryview]:
+    yield _HEADER
+    for batch in rows.batches:
+        step = len(batch) // (batch.nbytes // _PIECE_BYTES + 1) + 1
+        for start in range(0, len(batch), step):
+            yield _encode(batch.slice(start, step), rows.columns)
+    yield _TRAILER
+
+
+def _encode(batch: pa.RecordBatch, columns: Sequence[Column]) -> memoryview:
     """Neighbouring pieces of fixed width are packed together, and the rest joined by Arrow."""
     count = batch.num_rows
     pieces: list[pa.Array] = []

@@ -130,17 +130,14 @@ class PostgresWarehouse(Postgres, Warehouse):
         return {name: types for name, *types in rows}
 
     def _copy(self, table: Name, rows: Stream) -> int:
-        from headrace.databases.postgres.copy_in import HEADER, TRAILER, encode
+        from headrace.databases.postgres.copy_in import encode
 
         names = ", ".join(self.dialect.quote(column.name) for column in rows.columns)
         statement = f"copy {self.dialect.quote(table)} ({names}) from stdin (format binary)"
         with self.translating(psycopg.Error), self.connection.cursor() as cursor:
             with cursor.copy(statement) as copy:
-                copy.write(HEADER)
-                for batch in rows.batches:
-                    if batch.num_rows:
-                        copy.write(encode(batch, rows.columns))
-                copy.write(TRAILER)
+                for piece in encode(rows):
+                    copy.write(piece)
             return cursor.rowcount
 
 

@@ -1,5 +1,6 @@
 """A source that is reached through SQLAlchemy."""
 
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
@@ -16,6 +17,7 @@ from headrace.databases.sqlalchemy.dialect import SqlAlchemyDialect, column_of
 from headrace.errors import ConfigError
 from headrace.sql import Name, Sql, Value
 
+_SELECT = re.compile(r"(\s|\(|--.*\n|/\*(?s:.*?)\*/)*+(select|with)\b", re.IGNORECASE)
 _SYSTEM_SCHEMAS = ("information_schema", "mysql", "performance_schema", "sys")
 
 
@@ -24,6 +26,7 @@ class SqlAlchemy(DbApiDatabase):
 
     dialect: SqlAlchemyDialect
     connection: sa.Connection
+    enforces_keys = False  # many warehouses only declare them
     no_rows = " where 1 = 0"
 
     def __init__(self, address: Address) -> None:
@@ -49,8 +52,10 @@ class SqlAlchemy(DbApiDatabase):
         self._raw = self.connection.connection.dbapi_connection
 
     @contextmanager
-    def cursor(self, sql: str | Sql, streams: bool = False) -> Iterator[Any]:
-        options = {"stream_results": streams}
+    def cursor(self, sql: str | Sql) -> Iterator[Any]:
+        # A server-side cursor takes nothing but a select.
+        text, _ = self.dialect.render(sql)
+        options = {"stream_results": bool(_SELECT.match(text))}
         with self._statement():
             result = self.connection.execute(self.dialect.clause(sql), execution_options=options)
             with closing(result):
@@ -101,15 +106,12 @@ class SqlAlchemy(DbApiDatabase):
         ]
 
     def read(self, selection: Selection) -> Stream:
-        from headrace.databases.dbapi.rows import batches
+        items = map(self.dialect.printed, selection.columns)
+        return self.rows_of(selection.sql(", ".join(items)), selection.columns)
 
-        items = ", ".join(map(self.dialect.printed, selection.columns))
-
-        def rows() -> Iterator[Any]:
-            with self.cursor(selection.sql(items), streams=True) as cursor:
-                yield from batches(cursor.fetchmany, selection.columns)
-
-        return Stream(selection.columns, rows())
+    def query(self, sql: str | Sql) -> Stream:
+        """As it was written, since a subquery may lose or refuse its order."""
+        return self.first_result(Sql(sql))
 
     def call(self, procedure: Name, arguments: Arguments = ()) -> Stream:
         values = Sql.join(", ", map(Value, self.by_position(arguments)))
