@@ -1,0 +1,1 @@
+"""Headrace, tuned dlt and a bare floor script, side by side: python -m benchmarks --help."""
