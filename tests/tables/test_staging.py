@@ -131,3 +131,12 @@ def test_loads_share_a_duckdb_source_named_like_its_schema(sandbox, options):
     sandbox.configure("tables", *loads)
     assert sandbox.cli("load").exit_code == 0
     assert sandbox.rows("select id from stg.t5") == [(1,)]
+
+
+def test_hooks_run_around_the_rows(each_warehouse):
+    sandbox = each_warehouse
+    sandbox.execute("create table stg.seen (n bigint)")
+    configure(sandbox, before_sql="select 1", after_sql="insert into stg.seen select id from stg.t")
+    sandbox.sqlite("create table t (id int); insert into t values (7)")
+    sandbox.load("t")
+    assert sandbox.rows("select n from stg.seen") == [(7,)]

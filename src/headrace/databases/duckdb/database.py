@@ -65,8 +65,8 @@ class DuckDb(Database):
         with self.translating(duckdb.Error):
             result = self._connection.execute(*self.dialect.render(sql))
             counted = result.description and result.description[0][0] == "Count"
-            row = result.fetchone() if counted else None
-        return int(row[0]) if row else -1
+            rows = result.fetchall()  # a result left unread would hold up the next statement
+        return int(rows[0][0]) if counted and rows else -1
 
     def fetch(self, sql: str | Sql) -> list[tuple[Any, ...]]:
         with self.translating(duckdb.Error):
@@ -95,7 +95,7 @@ class DuckDb(Database):
             return None
         name, kind = found
         rows = self.fetch(Sql("describe ", name))
-        key = [row[0] for row in rows if row[3] == "PRI"]
+        key = [row[0] for row in rows if row[3] == "PRI" and kind == "table"]
         if len(key) > 1:
             ((key,),) = self.fetch(
                 Sql(
