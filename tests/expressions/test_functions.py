@@ -83,6 +83,7 @@ CASES = {
     "createArray(1, [2])": [1, [2]],
     'string(json(\'{"a": [true, null, "é"]}\'))': '{"a":[true,null,"é"]}',
     "string(json('[0.12345678901234567891]'))": "[0.12345678901234567891]",
+    "json('{a: ''b'',}')": {"a": "b"},
     "bool(0)": False,
     "bool('TRUE')": True,
     "int(' 007 ')": 7,

@@ -4,7 +4,7 @@ from headrace.expressions.evaluation import evaluate, render, validate
 from headrace.expressions.scope import Scope
 from headrace.expressions.sql_binding import bind_sql
 from headrace.expressions.syntax import ExpressionError, has_expression
-from headrace.expressions.values import to_json, to_text
+from headrace.expressions.values import parse_json, to_json, to_text
 
 __all__ = [
     "ExpressionError",
@@ -12,6 +12,7 @@ __all__ = [
     "bind_sql",
     "evaluate",
     "has_expression",
+    "parse_json",
     "render",
     "to_json",
     "to_text",

@@ -6,12 +6,15 @@ They are JSON's, and also what a database lookup gives: decimals, dates, times a
 import json
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
+from typing import Any
 
 from headrace.errors import suggest
 
 Number = int | float | Decimal
+_LONGEST_RELAXED_JSON = 200_000  # the relaxed parser takes seconds for this much
 
 
 class Binary(bytes):
@@ -49,6 +52,26 @@ def to_json(value: object) -> str:
         case Decimal():
             return to_text(value)
     return json.dumps(value, ensure_ascii=False, default=to_text)
+
+
+def parse_json(text: str) -> Any:
+    """JSON as ADF reads it, which allows trailing commas, comments and single quotes."""
+    try:
+        return json.loads(text, parse_float=_exact_number, strict=False)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply.") from None
+    except json.JSONDecodeError as error:
+        if len(text) <= _LONGEST_RELAXED_JSON:
+            import json5
+
+            with suppress(ValueError, RecursionError):
+                return json5.loads(text, parse_float=_exact_number, strict=False)
+        raise ValueError(f"the text is not JSON. {error}.") from None
+
+
+def _exact_number(digits: str) -> float | Decimal:
+    """A float, unless that would change the number."""
+    return float(digits) if comparable(float(digits)) == Decimal(digits) else Decimal(digits)
 
 
 def describe(value: object) -> str:

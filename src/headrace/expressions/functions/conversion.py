@@ -1,6 +1,5 @@
 """Conversions between types and encodings."""
 
-import json
 import re
 from base64 import b64decode, b64encode
 from decimal import Decimal
@@ -8,7 +7,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from headrace.expressions.functions.registry import function
 from headrace.expressions.functions.xml import Xml, xml_to_json
-from headrace.expressions.values import Binary, Number, comparable, describe, to_text
+from headrace.expressions.values import Binary, Number, describe, parse_json, to_text
 
 _NUMBER = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+|(?=\.\d))(\.\d*)?([eE][-+]?\d{1,2})?", re.ASCII)
 
@@ -50,18 +49,8 @@ def floating(value: object) -> float:
 
 
 @function("json")
-def parse_json(value: object) -> object:
-    if isinstance(value, Xml):
-        return xml_to_json(value)
-    try:
-        return json.loads(to_text(value), parse_float=exact_number, strict=False)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"its argument is not JSON. {error}.") from None
-
-
-def exact_number(digits: str) -> float | Decimal:
-    """A JSON number as a float, unless that would change it."""
-    return float(digits) if comparable(float(digits)) == Decimal(digits) else Decimal(digits)
+def from_json(value: object) -> object:
+    return xml_to_json(value) if isinstance(value, Xml) else parse_json(to_text(value))
 
 
 @function("binary")

@@ -1,0 +1,1 @@
+"""Azure Data Factory pipelines, and the template configs that drive them."""

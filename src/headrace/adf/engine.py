@@ -1,0 +1,195 @@
+"""Runs pipelines: each activity as a task, under its policy, and into the journal."""
+
+import logging
+import time
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from headrace.adf.activities import CONTROL, EXECUTION, WORKED_OUT_LATER
+from headrace.adf.definitions import Activity, Factory, Json
+from headrace.adf.frames import ActivityError, Call, Frame
+from headrace.adf.graph import run_graph
+from headrace.adf.journal import ActivityRun, Journal, without_secrets
+from headrace.adf.settings import resolve, setting, timespan
+from headrace.adf.support import activity_refusals
+from headrace.adf.variables import Variables
+from headrace.connections.redaction import HIDDEN, explain
+from headrace.errors import ConfigError, StoppedError
+from headrace.expressions import to_json, to_text
+from headrace.loads.context import Context
+from headrace.runs.outcome import Outcome
+from headrace.runs.run import Run
+from headrace.runs.tries import with_retries
+
+_LOGGED_CHARACTERS = 2000
+_HIDDEN_CAUSE = "The cause is hidden, since it may quote the activity's secure input or output."
+
+log = logging.getLogger(__name__)
+
+
+class Engine:
+    def __init__(self, run: Run, factory: Factory, journal: Journal) -> None:
+        self.factory = factory
+        self.run = run
+        self.unawaited: list[Future[Json]] = []
+        """Pipelines that were started without waiting for them."""
+        self._journal = journal
+
+    def run_pipeline(self, context: Context, path: str, depth: int = 0) -> Json:
+        """Run the pipeline that the context's scope names, and give its return values."""
+        name = context.scope.pipeline
+        variables = Variables.declared_by(self.factory.get("pipeline", name))
+        frame = Frame(self, context, path, variables, depth)
+        self.run_activities(self.factory.activities(name), frame)
+        return frame.return_values
+
+    def finish_unawaited(self) -> None:
+        """Their failure is not their caller's, but it is told."""
+        for future in self.unawaited:  # grows while it is read
+            while not wait([future], 1).done:
+                pass
+            if error := future.exception():
+                notice = f"A pipeline that was not waited for failed. {explain(error)}"
+                self.run.result.notices.append(notice)
+
+    def run_activities(self, graph: list[Activity], frame: Frame) -> None:
+        """Raises unless they succeed as a whole."""
+        failures = run_graph(graph, partial(self._show, frame))
+        frame.context.stop.check()
+        if failures:
+            errors = {each.name: frame.finished[each.name]["Error"] for each in failures}
+            message = "\n".join(f"{name}: {error['message']}" for name, error in errors.items())
+            raise ActivityError(message, errors[failures[0].name]["errorCode"])
+
+    def _show(self, frame: Frame, activity: Activity, due: bool) -> str:
+        """Run or skip an activity as a task. Gives the outcome that later conditions see."""
+        entry = ActivityRun(
+            activity.name, activity.type, f"{frame.path}/{activity.name}", datetime.now(UTC)
+        )
+        title = entry.path.partition("/")[2]
+        if not due or frame.context.stop.reason:
+            entry.status = "Skipped"
+        elif activity.inactive:
+            entry.status = "Inactive"
+        counts_as = str(activity.json.get("onInactiveMarkAs") or "Succeeded")
+
+        def work() -> Outcome:
+            if entry.status == "Succeeded":
+                return self._perform(activity, frame, entry, title)
+            failed = entry.status == "Inactive" and counts_as == "Failed"
+            error = ActivityError("It is inactive, and marked as failed.") if failed else None
+            frame.finished[activity.name] = _result(entry, frame, None, error)
+            self._journal.add(self.run.result.run_id, entry)
+            why = "It is inactive." if entry.status == "Inactive" else "Its conditions do not hold."
+            return Outcome.skipped(title, activity.type, frame.context.stop.reason or why)
+
+        with self.run.watcher.busy(title):
+            self.run.tasks.run(title, work)
+        return counts_as if entry.status == "Inactive" else entry.status
+
+    def _perform(self, activity: Activity, frame: Frame, entry: ActivityRun, title: str) -> Outcome:
+        started, output, error = time.perf_counter(), None, None
+        settings = {key: each for key, each in activity.settings.items() if key != "authentication"}
+        entry.tries = 1
+        try:
+            scope, later = frame.scope, WORKED_OUT_LATER.get(activity.type)
+            settings = {k: v if k == later else resolve(v, scope) for k, v in settings.items()}
+            if refusals := list(activity_refusals(activity.type, settings)):
+                raise ConfigError(" ".join(refusals))
+            call = Call(activity, settings, frame)
+            if activity.type in CONTROL:
+                output = CONTROL[activity.type](call)
+            else:
+                output = _under_policy(call, entry, title)
+        except Exception as caught:
+            log.debug("%s failed", title, exc_info=not _is_secure(activity))
+            error, output = caught, getattr(caught, "output", None)
+        entry.seconds = round(time.perf_counter() - started, 3)
+        entry.status = "Failed" if error else "Succeeded"
+        if error and _is_secure(activity) and not isinstance(error, ConfigError | StoppedError):
+            error = ActivityError(_HIDDEN_CAUSE, getattr(error, "code", ""))
+        frame.finished[activity.name] = _result(entry, frame, output, error)
+        entry.error = explain(error) if error else None
+        entry.input = HIDDEN if activity.policy.get("secureInput") else without_secrets(settings)
+        entry.output = HIDDEN if activity.policy.get("secureOutput") else without_secrets(output)
+        self._journal.add(self.run.result.run_id, entry)
+        return _outcome(entry, title)
+
+
+def _under_policy(call: Call, entry: ActivityRun, title: str) -> object:
+    policy = resolve(call.activity.policy, call.frame.scope)
+    own_timeout = timespan(call.settings, "timeout")
+    outputs: list[object] = []
+    errors: list[Exception] = []
+
+    def one_try(context: Context) -> Outcome:
+        errors.clear()
+        try:
+            frame = replace(call.frame, context=context)
+            outputs.append(EXECUTION[call.activity.type](replace(call, frame=frame)))
+        except Exception as error:
+            errors.append(error)
+            if _is_secure(call.activity):  # a try that fails is logged
+                raise ActivityError(_HIDDEN_CAUSE) from None
+            raise
+        return Outcome(title, entry.type)
+
+    defaults = {"WebHook": timedelta(minutes=10), "Validation": timedelta(days=7)}
+    outcome = with_retries(
+        one_try,
+        call.context,
+        title,
+        entry.type,
+        retries=setting(policy, "retry", "int", 0),
+        timeout=own_timeout or timespan(policy, "timeout", defaults.get(entry.type)),
+        pause=setting(policy, "retryIntervalInSeconds", "float", 30),
+    )
+    entry.tries = outcome.tries
+    if outcome.errors:
+        raise errors[0] if errors else StoppedError(outcome.errors[0])
+    return outputs[-1]
+
+
+def _is_secure(activity: Activity) -> bool:
+    return bool(activity.policy.get("secureInput") or activity.policy.get("secureOutput"))
+
+
+def _result(entry: ActivityRun, frame: Frame, output: object, error: Exception | None) -> Json:
+    """What ``activity(name)`` gives."""
+    failure = error and {
+        "errorCode": to_text(getattr(error, "code", "")) or type(error).__name__,
+        "message": explain(error),
+        "failureType": "UserError",
+        "target": entry.name,
+        "details": [],
+    }
+    return {
+        "output": output,
+        "Status": entry.status,
+        "StatusCode": 400 if error else 200,
+        "Error": failure,
+        "ActivityType": entry.type,
+        "PipelineName": frame.context.scope.pipeline,
+        "PipelineRunId": frame.context.scope.run_id,
+        "ExecutionStartTime": to_text(entry.started_at),
+        "ExecutionEndTime": to_text(datetime.now(UTC)),
+        "Duration": int(entry.seconds),
+    }
+
+
+def _outcome(entry: ActivityRun, title: str) -> Outcome:
+    sides = {"Input": entry.input, "Output": entry.output}
+    figures = entry.output if entry.type == "Copy" and isinstance(entry.output, dict) else {}
+    return Outcome(
+        title,
+        entry.type,
+        "failed" if entry.error else "succeeded",
+        rows_read=figures.get("rowsRead"),
+        rows_written=figures.get("rowsCopied"),
+        seconds=entry.seconds,
+        tries=entry.tries,
+        notices=[f"{side}: {to_json(each)[:_LOGGED_CHARACTERS]}" for side, each in sides.items()],
+        errors=[entry.error] if entry.error else [],
+    )

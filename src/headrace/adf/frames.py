@@ -1,0 +1,89 @@
+"""Where an activity runs, and what it is handed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace.adf.definitions import Activity, Json
+from headrace.adf.variables import Variables
+from headrace.errors import HeadraceError
+from headrace.expressions import Scope
+from headrace.loads.context import Context
+
+if TYPE_CHECKING:
+    from headrace.adf.engine import Engine
+
+T = TypeVar("T")
+
+
+class ActivityError(HeadraceError):
+    """A failure with a code or an output that later activities can read."""
+
+    def __init__(self, message: str, code: str = "", output: object = None) -> None:
+        super().__init__(message)
+        self.code, self.output = code, output
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One pipeline run, or one iteration of a loop in it."""
+
+    engine: Engine
+    context: Context
+    path: str
+    variables: Variables
+    depth: int = 0
+    """How many pipelines called this one."""
+    finished: dict[str, Json] = field(default_factory=dict)
+    """What ``activity(name)`` gives."""
+    return_values: Json = field(default_factory=dict)
+
+    @property
+    def scope(self) -> Scope:
+        finished = self.finished.copy()  # activities beside this one may finish meanwhile
+        return replace(
+            self.context.scope,
+            variables=self.variables.values,
+            outputs=dict.fromkeys(finished),
+            outcomes=finished,
+        )
+
+
+@dataclass(frozen=True)
+class Call:
+    """One try of an activity."""
+
+    activity: Activity
+    settings: Json
+    """With their expressions worked out."""
+    frame: Frame
+
+    @property
+    def context(self) -> Context:
+        return self.frame.context
+
+    def __getitem__(self, name: str) -> Any:
+        return self.settings.get(name)
+
+
+Handler = Callable[[Call], object]
+"""Does an activity's work, and gives its output."""
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Start work beside the caller, under the same Prefect task."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return future

@@ -1,0 +1,96 @@
+"""Run one of a factory's pipelines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from headrace.adf.engine import Engine
+from headrace.adf.journal import ActivityRun, Journal, without_secrets
+from headrace.adf.reading import find_pipeline
+from headrace.adf.starting import refuse_missing_connections, refuse_unless_runnable, starting_scope
+from headrace.connections.project import Project
+from headrace.errors import HeadraceError
+from headrace.flows.launch import launch
+from headrace.runs.outcome import RunFailedError
+from headrace.runs.request import Request
+from headrace.runs.run import Run
+from headrace.runs.tasks import Watcher
+
+
+@dataclass(frozen=True)
+class PipelineRun:
+    name: str
+    run_id: str
+    status: str
+    seconds: float
+    activities: list[ActivityRun]
+    """In the order in which they ended."""
+    journal: Path
+    error: str | None
+    notices: list[str]
+    url: str | None
+    """Its page in the Prefect UI."""
+
+    def __getitem__(self, name: str) -> ActivityRun:
+        """An activity's last run."""
+        return {activity.name: activity for activity in self.activities}[name]
+
+
+class PipelineFailedError(HeadraceError):
+    """`result` tells how each activity ended."""
+
+    def __init__(self, result: PipelineRun) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"Pipeline '{self.result.name}' failed. {self.result.error}"
+
+
+def adf_run(
+    folder: str | Path,
+    pipeline: str,
+    parameters: Mapping[str, object] | None = None,
+    *,
+    trigger: str | None = None,
+    prefect: bool = False,
+    project: str | Path = ".",
+    target: str | None = None,
+    watcher: Watcher | None = None,
+) -> PipelineRun:
+    """Raises ConfigError before anything is touched, or PipelineFailedError with the result."""
+    factory, name = find_pipeline(Path(folder), pipeline)
+    refuse_unless_runnable(factory, name)
+    opened = Project.open(project, target)
+    scope = starting_scope(factory, name, dict(parameters or {}), trigger)
+    refuse_missing_connections(opened, factory, name)
+    journal = Journal(opened.root / ".headrace" / "adf")
+
+    def body(run: Run) -> None:
+        engine = Engine(run, factory, journal)
+        context = replace(run.context, scope=replace(scope, run_id=run.result.run_id))
+        try:
+            engine.run_pipeline(context, name)
+        finally:
+            engine.finish_unawaited()
+
+    request = Request("adf", name, parameters=without_secrets(dict(scope.parameters)))
+    try:
+        ended, error = launch(opened, request, body, prefect=prefect, watcher=watcher), None
+    except RunFailedError as failure:
+        ended = failure.result
+        error = "\n".join(cause for outcome in ended.failures for cause in outcome.errors)
+    result = PipelineRun(
+        name,
+        ended.run_id,
+        "Failed" if error else "Succeeded",
+        ended.seconds,
+        journal.entries,
+        journal.file(ended.run_id),
+        error,
+        ended.notices,
+        ended.url,
+    )
+    if error:
+        raise PipelineFailedError(result)
+    return result

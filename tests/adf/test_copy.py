@@ -1,0 +1,256 @@
+import gzip
+import json
+import os
+from datetime import datetime
+from decimal import Decimal
+
+import openpyxl
+import pyarrow.parquet as pq
+import pytest
+
+from tests.fixtures.adf import activity, copy
+from tests.fixtures.web import Reply
+
+ORDERS = {
+    "shop": {"city": "Oslo"},
+    "orders": [{"id": 1, "price": 2.5, "tags": ["a"]}, {"id": 9007199254740993}],
+}
+
+
+def mapped(*pairs, **translator):
+    mappings = [{"source": source, "sink": sink} for source, sink in pairs]
+    return {"translator": {"type": "TabularTranslator", "mappings": mappings, **translator}}
+
+
+def store(**settings):
+    return {"storeSettings": settings}
+
+
+def test_wildcards_merge_with_extra_columns(factory):
+    factory.put("raw/2024/a.csv", "id,code\n1,007\n")
+    factory.put("raw/2025/deep/b.csv", 'code,id\n"say \\"hi\\"",2\n')
+    factory.put("raw/2025/c.CSV", "id\n3\n")
+    factory.put("raw/other/d.csv", "id\n4\n")
+    extras = [
+        {"name": "file", "value": "$$FILEPATH"},
+        {"name": "again", "value": "$$COLUMN:id"},
+        {"name": "by", "value": "@pipeline().Pipeline"},
+    ]
+    source = store(wildcardFolderPath="20*", wildcardFileName="*.csv") | {
+        "additionalColumns": extras
+    }
+    output = factory.output(copy(factory.file("raw/"), factory.file("out/all.csv"), source=source))
+    assert factory.lines("out/all.csv") == [
+        "id,code,file,again,by",
+        "1,007,2024/a.csv,1,Main",
+        '2,"say \\"hi\\"",2025/deep/b.csv,2,Main',
+    ]
+    assert (output["filesRead"], output["filesWritten"], output["rowsCopied"]) == (2, 1, 2)
+
+
+def test_folder_keeps_its_hierarchy_and_can_be_moved(factory):
+    for name in ("a.bin", ".hidden", "sub/b[1].bin"):
+        factory.put(f"in/day/{name}", b"\xff\x00")
+    source = store(deleteFilesAfterCompletion=True)
+    factory.run(
+        copy(factory.file("in/day/", "Binary"), factory.file("out/", "Binary"), source=source)
+    )
+    assert factory.files() == ["out/.hidden", "out/a.bin", "out/sub/b[1].bin"]
+    assert (factory.lake / "out/a.bin").read_bytes() == b"\xff\x00"
+
+
+def test_nothing_is_moved_if_the_copy_fails(factory):
+    factory.put("in/a.csv", "id\n1\n")
+    source = store(deleteFilesAfterCompletion=True)
+    assert (
+        "no table"
+        in factory.failing(copy(factory.file("in/"), factory.table("absent"), source=source)).error
+    )
+    assert factory.files() == ["in/a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "copied"),
+    [
+        ({"modifiedDatetimeStart": "2001-01-01T00:00:00Z"}, ["new.txt"]),
+        ({"modifiedDatetimeEnd": "2001-01-01T00:00:00Z"}, ["old.txt"]),
+        ({"prefix": "x/ne"}, ["new.txt"]),
+        ({"fileListPath": "lists/today.txt"}, ["old.txt"]),
+        ({"wildcardFileName": "*.none"}, []),
+    ],
+)
+def test_file_selection(factory, settings, copied):
+    os.utime(factory.put("in/x/old.csv", "id\n1\n"), (1e8, 1e8))
+    factory.put("in/x/new.csv", "id\n2\n")
+    factory.put("lists/today.txt", "old.csv\r\n")
+    factory.run(copy(factory.file("in/x/"), factory.file("out/"), source=store(**settings)))
+    assert [path.name for path in factory.lake.glob("out/*")] == copied
+
+
+def test_missing_file_fails(factory):
+    assert (
+        "has no 'in/a.csv'"
+        in factory.failing(copy(factory.file("in/a.csv"), factory.file("out/"))).error
+    )
+
+
+def test_dialects_ordinals_and_compression(factory):
+    factory.put("in/a.dat", "title\n\nnote\n1|Größe|NULL\n".encode("cp1252"))
+    reads = factory.file(
+        "in/a.dat",
+        firstRowAsHeader=False,
+        columnDelimiter="|",
+        encodingName="WINDOWS-1252",
+        nullValue="NULL",
+    )
+    writes = factory.file("out/", columnDelimiter=";", compressionCodec="gzip", nullValue="-")
+    pairs = [({"ordinal": 2}, {"name": "word"}), ({"ordinal": 3}, {"name": "gap"})]
+    factory.run(
+        copy(reads, writes, source={"formatSettings": {"skipLineCount": 2}}, **mapped(*pairs))
+    )
+    assert (
+        gzip.decompress((factory.lake / "out/a.txt.gz").read_bytes()).decode()
+        == "word;gap\r\nGröße;-\r\n"
+    )
+
+
+def test_mapping_types_text_exactly_or_fails(factory):
+    factory.put("in/a.csv", "n,price,day,code\n1,0.10,03/02/2020,007\n")
+    pairs = [
+        ({"name": "N", "type": "Int32"}, {"name": "n"}),
+        ({"name": "price"}, {"name": "price", "type": "Decimal"}),
+        ({"name": "day", "type": "DateTime", "format": "dd/MM/yyyy"}, {"name": "day"}),
+        ({"name": "code", "type": "String"}, {"name": "code"}),
+    ]
+    factory.run(
+        copy(factory.file("in/a.csv"), factory.file("out/a.parquet", "Parquet"), **mapped(*pairs))
+    )
+    expected = [{"n": 1, "price": Decimal("0.1"), "day": datetime(2020, 2, 3), "code": "007"}]
+    assert pq.read_table(factory.lake / "out/a.parquet").to_pylist() == expected
+    factory.put("in/a.csv", "n,price,day,code\n1.5,0.10,03/02/2020,007\n")
+    assert "Column 'n' holds a value that does not fit" in factory.failing().error
+    assert pq.read_table(factory.lake / "out/a.parquet").to_pylist() == expected
+
+
+def test_collection_reference(factory):
+    factory.put("in/a.json", json.dumps([ORDERS, {"orders": []}]))
+    paths = {
+        "$['shop']['city']": "city",
+        "['id']": "id",
+        "price": "price",
+        "['tags']": "tags",
+        "$.orders[0].id": "first",
+    }
+    pairs = [({"path": path}, {"name": name}) for path, name in paths.items()]
+    writes = factory.file("out/a.csv", escapeChar='"')
+    output = factory.output(
+        copy(
+            factory.file("in/a.json", "Json"),
+            writes,
+            **mapped(*pairs, collectionReference="$['orders']"),
+        )
+    )
+    assert factory.lines("out/a.csv") == [
+        "city,id,price,tags,first",
+        'Oslo,1,2.5,"[""a""]",1',
+        "Oslo,9007199254740993,,,1",
+    ]
+    assert "1 records have nothing in" in output["warnings"][0]
+
+
+def test_json_stays_nested(factory):
+    factory.put("in/a.json", json.dumps(ORDERS))
+    sink = {"formatSettings": {"filePattern": "arrayOfObjects"}}
+    factory.run(
+        copy(factory.file("in/a.json", "Json"), factory.file("out/a.json", "Json"), sink=sink)
+    )
+    assert json.loads((factory.lake / "out/a.json").read_text()) == [ORDERS]
+
+
+def test_table_to_nested_json(factory):
+    factory.sandbox.sqlite(
+        "create table t (id integer, zip text); insert into t values (1, '0171')"
+    )
+    pairs = [({"name": "id"}, {"path": "$['id']"}), ({"name": "zip"}, {"path": "$['home']['zip']"})]
+    factory.run(copy(factory.table("t"), factory.file("out/", "Json"), **mapped(*pairs)))
+    assert factory.lines("out/dbo.t.json") == ['{"id":1,"home":{"zip":"0171"}}']
+
+
+def test_excel_sheet_and_range(factory):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Data")
+    for row in (["Report"], ["id", "name"], [1, "a"], [2, "b"]):
+        sheet.append(row)
+    book.save(factory.put("in/a.xlsx", b""))
+    factory.run(
+        copy(
+            factory.file("in/a.xlsx", "Excel", sheetName="Data", range="A2:B3"),
+            factory.file("out/a.csv"),
+        )
+    )
+    assert factory.lines("out/a.csv") == ["id,name", "1,a"]
+
+
+def test_dataset_in_the_old_form(factory):
+    factory.put("in/a.txt", "1|a\n")
+    format = {"type": "TextFormat", "columnDelimiter": "|"}
+    reads = factory.dataset("AzureBlob", "Lake", folderPath="in/", fileName="a.txt", format=format)
+    assert factory.output(activity("Lookup", "Get", dataset=reads)) == {
+        "firstRow": {"Prop_0": "1", "Prop_1": "a"}
+    }
+
+
+def test_lookup_has_no_cap(factory):
+    factory.put("in/a.json", "".join(json.dumps({"n": n, "pad": "x" * 900}) for n in range(5001)))
+    output = factory.output(
+        activity("Lookup", "Get", dataset=factory.file("in/a.json", "Json"), firstRowOnly=False)
+    )
+    assert (output["count"], output["value"][-1]["n"]) == (5001, 5000)
+
+
+def test_rest_pages_stay_on_the_mapped_host(factory, web_server, other_web_server):
+    web_server.routes["/v1/items"] = {"value": [{"id": 1}], "@odata.nextLink": "/v1/more"}
+    web_server.routes["/v1/more"] = {"value": [{"id": 2}]}
+    factory.connect("Api", f"{web_server.url}/v1")
+    source = {
+        "paginationRules": {"AbsoluteUrl": "$['@odata.nextLink']"},
+        "additionalHeaders": {"X-Shop": "7"},
+    }
+    reads = factory.dataset("RestResource", "Api", relativeUrl="items")
+    factory.run(
+        copy(
+            reads, factory.file("out/a.csv"), source=source, **mapped(collectionReference="$.value")
+        )
+    )
+    assert factory.lines("out/a.csv") == ["id", "1", "2"]
+    assert web_server.requests[1].headers["X-Shop"] == "7"
+    web_server.routes["/v1/more"] = Reply(status=302, headers={"Location": other_web_server.url})
+    assert factory.failing()["Copy"].status == "Failed"
+    assert other_web_server.requests == []
+
+
+def test_web_file_keeps_its_path_when_the_host_is_replaced(factory, web_server):
+    web_server.routes["/data/a b.csv"] = lambda request: f"year\n{request.query['y']}\n".encode()
+    url = {"type": "string", "defaultValue": "https://files.example/data/a%20b.csv?y=2024"}
+    factory.define(
+        "linkedService",
+        "Site",
+        parameters={"url": url},
+        typeProperties={"url": "@{linkedService().url}"},
+    )
+    factory.connect("Site", web_server.url)
+    factory.run(copy(factory.dataset("Binary", "Site"), factory.file("out/a.csv", "Binary")))
+    assert factory.lines("out/a.csv") == ["year", "2024"]
+
+
+@pytest.mark.parametrize("content", [None, "[]"])
+def test_table_is_not_emptied_for_nothing(factory, content):
+    factory.sandbox.sqlite("create table t (id integer); insert into t values (1)")
+    factory.put("in/a.json" if content else "in/other.txt", content or "")
+    settings = {"source": store(wildcardFileName="*.json"), "sink": {"preCopyScript": "delete t"}}
+    result = factory.run(
+        copy(factory.file("in/", "Json"), factory.table("t"), **settings),
+        activity("Lookup", "Get", "Copy", dataset=factory.table("t")),
+    )
+    assert "nothing to read" in result["Copy"].output["warnings"][0]
+    assert result["Get"].output == {"firstRow": {"id": 1}}
