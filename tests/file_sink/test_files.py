@@ -33,7 +33,8 @@ def test_only_the_new_rows_of_a_grown_file_are_sent(sandbox, configure):
     }
 
 
-def test_replace_writes_every_row_in_order_and_keeps_none(sandbox, configure):
+def test_replace_writes_every_row_in_order_and_keeps_none(sandbox, configure, monkeypatch):
+    monkeypatch.setattr("headrace.loads.file_sink.rows._ROWS_PER_SLICE", 70)
     configure(path="a.csv", mode="replace", into="b.csv")
     for last in (300, 200):
         text = "N\n" + "".join(f"{number}\n" for number in range(last, 0, -1))

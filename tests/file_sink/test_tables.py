@@ -167,7 +167,8 @@ def test_two_loads_may_not_replace_each_others_file(lake):
 
 def test_an_ending_that_cannot_be_written(lake):
     lake.configure(into="a.xlsx")
-    assert "cannot be written as .xlsx" in lake.run().errors[0]
+    with pytest.raises(headrace.ConfigError, match=r"cannot be written as \.xlsx"):
+        lake.run()
 
 
 def test_rows_wait_while_the_store_is_down(lake, monkeypatch):
@@ -234,6 +235,17 @@ def test_each_version_arrives_once_wherever_a_run_dies(lake, monkeypatch, into):
     assert deaths > 5
     assert sorted(id for ids in lake.ids().values() for id in ids) == versions
     assert not [name for name in lake.files() if not name.endswith(".csv")]
+
+
+def test_the_outbox_works_in_each_warehouse(each_warehouse):
+    lake = Lake(each_warehouse)
+    lake.configure(**INCREMENTAL, into="item.csv")
+    for id in (1, 2):
+        lake.put(id, name="Größe ", at="2024-01-01 10:00:00.1234567")
+        assert lake.run().errors == []
+    assert lake.ids() == {"item.csv": [1], "item_2.csv": [2]}
+    [row] = lake.files()["item_2.csv"]
+    assert (row["Item Name"], row["Modified"][:27]) == ("Größe ", "2024-01-01 10:00:00.1234567")
 
 
 def test_every_store_takes_an_export(lake, place):

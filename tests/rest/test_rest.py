@@ -49,8 +49,13 @@ def offset(request):
 
 
 def numbered(request):
-    at = int(request.query["page"]) * 2 - 2
+    at = int(request.query.get("page", 1)) * 2 - 2
     return {"results": ITEMS[at : at + 2]} if at < len(ITEMS) else Reply(status=404)
+
+
+def numbered_from_zero(request):
+    at = int(request.query.get("page", 0)) * 2
+    return {"content": ITEMS[at : at + 2]}
 
 
 def ids(sandbox):
@@ -67,6 +72,7 @@ def ids(sandbox):
         ("cursor", endless_cursor),
         ("offset skip", offset),
         ("page", numbered),
+        ("page", numbered_from_zero),
     ],
 )
 def test_every_page_loads_once(sandbox, web_server, configure, paging, api):
@@ -99,7 +105,6 @@ def test_a_link_to_another_host_gets_no_token(sandbox, web_server, other_web_ser
         ("offset", [{"a": ITEMS, "b": ITEMS}], "holds a and b. Set 'records'"),
         ("cursor nxt", [{"data": ITEMS, "next_cursor": "x"}], "but has next_cursor"),
         ("", [{"data": ITEMS, "next": "?a=1"}], "Set paging"),
-        ("ofset", [ITEMS], "Did you mean 'offset'"),
     ],
 )
 def test_an_incomplete_read_keeps_the_old_rows(
@@ -156,3 +161,17 @@ def test_a_numeric_mark_inside_a_filter(sandbox, web_server, configure):
         sandbox.load("items")
     assert [r.query for r in web_server.requests] == [{}, *[{"$filter": "id gt 3"}] * 2]
     assert ids(sandbox) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("paging", "message"),
+    [
+        ("ofset", "mean 'offset'"),
+        ("cursor param=a", "mean 'parameter'"),
+        ("page start=a", "number"),
+    ],
+)
+def test_a_mistyped_paging_is_a_config_error(sandbox, configure, paging, message):
+    configure(paging=paging)
+    with pytest.raises(headrace.ConfigError, match=message):
+        sandbox.try_load("items")

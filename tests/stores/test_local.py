@@ -1,9 +1,11 @@
 import os
+import random
 import shutil
 
 import pytest
 
 from headrace.errors import HeadraceError
+from headrace.stores.paths import matches
 
 
 def test_a_same_sized_copy_with_the_old_modified_time_is_a_new_version(local_place, tmp_path):
@@ -55,3 +57,25 @@ def test_what_a_killed_publish_leaves_is_never_found_and_can_be_removed(
     assert store.find("*") == []
     store.delete_drafts("a.csv")
     assert len(local_place.contents()) == 1
+
+
+def test_finding_and_matching_agree_on_any_glob(local_place):
+    chance = random.Random(3)
+
+    def path(folders, names):
+        return "/".join([*chance.choices(folders, k=chance.randrange(4)), chance.choice(names)])
+
+    paths = sorted(
+        {path(["a", "b1", ".c"], ["x.csv", "Y.CSV", ".z", "[q].csv"]) for _ in range(80)}
+    )
+    for each in paths:
+        local_place.write(each, b"")
+    store, hits = local_place.open(), 0
+    for _ in range(200):
+        pattern = path(
+            ["a", "*", "**", "B?", ".*"], ["*", "**", "*.csv", "x.csv", "[q].csv", "[x-z]*"]
+        )
+        found = [entry.path for entry in store.find(pattern)]
+        assert found == [each for each in paths if matches(pattern, each)], pattern
+        hits += bool(found)
+    assert hits > 100

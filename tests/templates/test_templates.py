@@ -149,7 +149,7 @@ def test_12_copy_file(factory):
         '{"n":2}',
     ]
     factory.deliver("raw/2024-01-03/other.csv", "n\n3\n")
-    with pytest.raises(HeadraceError, match="latest folder has no"):
+    with pytest.raises(HeadraceError, match="has no 'fs/raw/2024-01-03/a"):
         factory.run(project=project | {"sink_name": "copy.csv"})
 
 

@@ -11,7 +11,7 @@ _KINDS = {
     "next_link": {"field": ""},
     "cursor": {"field": "", "parameter": "cursor"},
     "offset": {"parameter": "offset", "start": "0"},
-    "page": {"parameter": "page", "start": "1"},
+    "page": {"parameter": "page", "start": ""},
     "none": {},
 }
 
@@ -21,7 +21,8 @@ class Paging:
     kind: str
     field: str = ""
     parameter: str = ""
-    start: int = 0
+    start: int | None = 0
+    """None leaves it to be found out whether pages count from 0 or 1."""
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -38,6 +39,6 @@ class Paging:
                     f"paging is '{text}', but {kind} has no '{name}'. {suggest(name, settings)}"
                 )
             settings[name] = value
-        if not (start := settings.pop("start", "0")).isdecimal():
+        if (start := settings.pop("start", "0")) and not start.isdecimal():
             raise ConfigError(f"paging is '{text}'. Write start as a whole number.")
-        return cls(kind, **settings, start=int(start))
+        return cls(kind, **settings, start=int(start) if start else None)

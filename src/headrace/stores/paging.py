@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -49,8 +50,21 @@ def read_pages(
     **request: Any,
 ) -> Iterator[Page]:
     """Every page in turn. It raises rather than end early, or go round in a circle."""
+
+    def records_at(url: httpx.URL) -> list[Any] | None:
+        with suppress(StatusError):
+            return records_of(_parse(*_fetch(web, method, url, request)))
+        return None
+
     is_counted = paging.kind in ("offset", "page")
     position, seen = paging.start, set()
+    if position is None:
+        # Asked for no page, an API gives its first. If that is not page 1, it counts from 0.
+        unnumbered = records_at(first.copy_remove_param(paging.parameter))
+        is_one = not unnumbered or unnumbered == records_at(
+            with_query(first, {paging.parameter: "1"})
+        )
+        position = int(is_one)
     url = with_query(first, {paging.parameter: str(position)}) if is_counted else first
     for number in count(1):
         try:
@@ -93,7 +107,7 @@ def member(document: Any, path: str, default: Any = None) -> Any:
     return member(document[name], path[len(name) + 1 :], default)
 
 
-def usual_link(document: Any, response: httpx.Response) -> str | None:
+def _usual_link(document: Any, response: httpx.Response) -> str | None:
     """The next page's address, if the reply has it in one of the usual places."""
     values = [response.links.get("next", {}).get("url")]
     values += [member(document, name) for name in _USUAL_LINKS]
@@ -110,11 +124,12 @@ def _onward(page: Page, paging: Paging, response: httpx.Response, position: int)
     if paging.kind == "none":
         return None
     if paging.kind == "next_link" and not paging.field:
-        onward = usual_link(page.document, response)
+        onward = _usual_link(page.document, response)
     else:
         fields = [paging.field] if paging.field else _USUAL_CURSORS
         onward = next(filter(None, (_stated(page, name, response) for name in fields)), None)
-    if not onward and page.number == 1 and (others := leads_on(page.document)):
+    others = leads_on(page.document) + ["a Link header"] * ("next" in response.links)
+    if others and not onward and page.number == 1:
         raise HeadraceError(
             f"{shown(response.url)} has no {paging.field or paging.kind}, but has {others[0]}. "
             "Name that in paging as the next_link or cursor, or set paging to none."
@@ -126,10 +141,10 @@ def leads_on(document: Any, prefix: str = "") -> list[str]:
     """The fields outside any array that are filled, and named as if they led to another page."""
     found = []
     for name, value in document.items() if isinstance(document, dict) else ():
-        found += [prefix + name] * bool(
-            value and not isinstance(value, dict) and _LEADS_ON.search(name)
-        )
-        found += leads_on(value, f"{prefix}{name}.")
+        if isinstance(value, dict):
+            found += leads_on(value, f"{prefix}{name}.")
+        elif value and _LEADS_ON.search(name):
+            found.append(prefix + name)
     return found
 
 

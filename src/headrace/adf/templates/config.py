@@ -10,7 +10,7 @@ from typing import Any
 
 from headrace.config.rows import Origin
 from headrace.errors import ConfigError, suggest
-from headrace.stores.paths import clean
+from headrace.stores.paths import clean, join
 
 # In the order in which they run, whatever their order in the file.
 SECTIONS = ("ingestion", "raw", "proc", "project", "project_databricks", "staging")
@@ -46,11 +46,11 @@ class Entry:
         return self[key] if key in self.values else ""
 
     def path(self, *keys: str) -> str:
+        parts = [self[key] for key in keys]
         try:
-            parts = [clean(self[key]) for key in keys]
+            return join(*map(clean, parts))
         except ConfigError as error:
-            raise self.origin.error(str(error).removeprefix(f"{self.origin.file}: ")) from None
-        return "/".join(filter(None, parts))
+            raise self.origin.error(str(error)) from None
 
     def entries(self, key: str) -> list[Entry]:
         """The objects under a key: one, or a list."""

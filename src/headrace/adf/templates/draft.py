@@ -59,6 +59,7 @@ class Draft:
         """The row is built and not parsed, so that no value is taken for an expression."""
         if kind is FileLoad:
             cells = {"connection": self.connections.lake, "mode": "replace", **cells}
+            cells["required"] = True
             # A finished step before it has written the file, so there is nothing to wait for.
             cells |= {"settle": timedelta()} if self.stage and self.dated_folder else {}
         name = self._name(entry, label)

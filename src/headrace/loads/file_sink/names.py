@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import PurePosixPath
 
-from headrace.config.outputs import check_into, names_folder
+from headrace.config.outputs import names_folder
 from headrace.config.work import Load, TableLoad
 from headrace.stores.paths import clean, join
 
@@ -20,7 +20,6 @@ def wanted_path(load: Load, run_id: str) -> str:
     into = clean(load.into or "")
     if names_folder(load.into):
         return join(into, f"{load.name}.csv" if is_snapshot(load) else f"{load.name}_{run_id}.csv")
-    check_into(into)
     return into
 
 

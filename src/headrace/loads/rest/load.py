@@ -56,7 +56,8 @@ class _RestLoad:
         job, load = self._job, self._load
         state = None if self._afresh else read_watermark(job.warehouse, load.name, self._source)
         since = self._since(state)
-        greatest = GreatestMark(load, load.watermark_column or "", state and state.mark)
+        stored = state.mark if state else None
+        greatest = GreatestMark(load, load.watermark_column or "", stored)
         page_file = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")), "page.json")
         reading = None
         for page in self._pages(since):
@@ -91,7 +92,7 @@ class _RestLoad:
         self._attempt.window = (since, greatest.value)
         resends = bool(self._context.backfill or (state and state.was_reset))
         self._attempt.commit(self._delivery(reading, resends), save)
-        job.result.mark = (state and state.mark) if self._context.backfill else greatest.value
+        job.result.mark = stored if self._context.backfill else greatest.value
 
     @property
     def _source(self) -> str:
@@ -112,10 +113,10 @@ class _RestLoad:
             return first
         start = self._context.project.config.starting_mark(self._load.name)
         floor = start.resolve(self._context.scope).start_after if start else None
-        stored = state and (state.mark if state.was_reset else state.resume_from)
-        if stored and floor and not (state and state.was_reset):
-            return floor if is_before(stored, floor) else stored
-        return stored or floor
+        if state and state.was_reset:
+            return state.mark or floor
+        resume = state.resume_from if state else None
+        return floor if not resume or (floor and is_before(resume, floor)) else resume
 
     def _pages(self, since: str | None) -> Iterator[Page]:
         load, context = self._load, self._context
@@ -136,13 +137,13 @@ class _RestLoad:
             if not known:
                 return None
             tables = [Incoming(path, list(known[path]), iter(())) for path in sorted(known)]
-            key = tuple(staged_name(name, known[()]) for name in load.key)
+            key = tuple(staged_name(name, known[()], "key", self._job.rules) for name in load.key)
             delivery = Delivery(tables, key)
-        field = load.watermark_column
+        field, columns = load.watermark_column, delivery.tables[0].columns
         return replace(
             delivery,
             replaces_all=replaces_all,
-            rereads=staged_name(field, delivery.tables[0].columns) if field else None,
+            rereads=field and staged_name(field, columns, "watermark_column", self._job.rules),
             resends=resends,
             rebuilds=self._afresh,
         )

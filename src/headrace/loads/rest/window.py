@@ -43,25 +43,27 @@ class GreatestMark:
         if self.value is None:
             return None
         place, lookback = marks.position(self.value), self._lookback
-        if isinstance(place, Decimal) and not (lookback and isinstance(lookback, timedelta)):
-            count = marks.DEFAULT_NUMBER_LOOKBACK if lookback is None else lookback or 0
-            return None if 0 <= place < count else marks.spell(place - count)  # type: ignore[operator]
-        if isinstance(place, datetime) and not (lookback and isinstance(lookback, int)):
+        if lookback == 0 or lookback == timedelta():
+            return self.value
+        if isinstance(place, Decimal) and not isinstance(lookback, timedelta):
+            count = lookback or marks.DEFAULT_NUMBER_LOOKBACK
+            return None if 0 <= place < count else marks.spell(place - count)
+        if isinstance(place, datetime) and not isinstance(lookback, int):
             paging = timedelta(seconds=time.monotonic() - self._started)
-            default = max(marks.DEFAULT_TIME_LOOKBACK, paging)
-            return _time_before(self.value, place, default if lookback is None else lookback)
+            distance = lookback or max(marks.DEFAULT_TIME_LOOKBACK, paging)
+            return _time_before(self.value, place, distance)
         raise HeadraceError(
             f"lookback does not suit {self._field}, whose mark is '{self.value}'. "
             "Give a duration for a time, and a number for a number."
         )
 
 
-def _time_before(mark: str, place: datetime, distance: timedelta | int) -> str | None:
+def _time_before(mark: str, place: datetime, distance: timedelta) -> str | None:
     now = datetime.now(UTC)
     place = min(place, now.astimezone(place.tzinfo) if place.tzinfo else now.replace(tzinfo=None))
     if place.year <= 1900:  # a stand-in for "never", which has no time before it
         return None
-    earlier = place - (distance if isinstance(distance, timedelta) else timedelta())
+    earlier = place - distance
     shape = _ISO_TIME.fullmatch(mark)
     if not (shape and shape[1]):
         return earlier.date().isoformat()
