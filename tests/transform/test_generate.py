@@ -68,6 +68,18 @@ def test_an_edited_model_is_kept_and_told_of_new_columns(post):
     )
 
 
+def test_history_can_be_asked_for_after_det_was_edited(post):
+    deliver(post, "a", weight=1)
+    post.generate()
+    post.edit("models/det/det_mail.sql", "    weight,", "    weight as grams,")
+    post.configure("files", LOAD | {"history": "true"})
+    assert written(post.generate()) == {"edw_mail.sql": "updated", "edw_mail.yml": "updated"}
+
+    post.edit("models/det/det_mail.sql", '    "order",', '    "order" as number,')
+    (post.root / "dbt_project" / "models" / "edw" / "edw_mail.sql").unlink()
+    assert "yours to write" in post.generate().notices[0]
+
+
 def test_awkward_names_build_and_pass_the_linter(post):
     post.configure("files", LOAD | {"history": "true"})
     names = ["select", "User", "Größe", "2nd", "date", "{{ 1 / 0 }}", "it's", "current_date"]

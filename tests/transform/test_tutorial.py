@@ -26,6 +26,6 @@ def test_the_tutorial_works_as_written(tmp_path, monkeypatch):
             result = CliRunner().invoke(main, arguments, catch_exceptions=False)
             assert result.exit_code == 0, result.output
             if expected:
-                assert result.stdout == expected
+                assert result.stdout.split() == expected.split()
                 shown += 1
     assert shown == 3

@@ -31,6 +31,9 @@
         {% endcall %}
         {% do create_indexes(table) %}
     {% endif %}
+    {% if window.consumed %}
+        {% do headrace_index_row_ids(table) %}
+    {% endif %}
     {% set outdated %}
         {%- if window.consumed %}
             delete from {{ table }} where _row_id >= {{ headrace_first_row_after(window.consumed) }};

@@ -38,9 +38,16 @@ def dbt_surroundings(project: Project, variables: Mapping[str, str]) -> Iterator
             for name in os.environ.keys() - before.keys():
                 del os.environ[name]
             os.environ.update(before)
-            # A team's own profile may leave keep_open on.
-            if connections := sys.modules.get("dbt.adapters.duckdb.connections"):
-                connections.DuckDBConnectionManager.close_all_connections()
+            _disconnect()
+
+
+def _disconnect() -> None:
+    """sqlfluff never closes its connection, and a team's own profile may leave keep_open on."""
+    from dbt.adapters.factory import reset_adapters
+
+    reset_adapters()
+    if connections := sys.modules.get("dbt.adapters.duckdb.connections"):
+        connections.DuckDBConnectionManager.close_all_connections()
 
 
 class Dbt:

@@ -36,7 +36,9 @@ def lint_models(project: Project) -> list[str]:
 def _lint(project: Project, models: list[Path]) -> list[str]:
     from sqlfluff.core import FluffConfig, Linter, SQLBaseError
     from sqlfluff.core.errors import SQLFluffUserError
+    from sqlfluff_templater_dbt.templater import DbtTemplater
 
+    DbtTemplater.adapters.clear()  # those of an earlier call are closed
     profile = project.profile
     overrides = {"templater": "dbt", "dialect": _DIALECTS[project.warehouse.scheme]}
     if not (profile.dbt_folder / ".sqlfluff").exists():

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from headrace.columns import ROW_ID
 from headrace.errors import ConfigError
 from headrace.transform.generation import properties, sql
 from headrace.transform.generation.tables import Table
@@ -18,7 +19,7 @@ _MACRO = re.compile(r"\{%-?\s*(?:macro|test)\s+(\w+)")
 _SOURCE_CALL = re.compile(r"""source\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"]\s*\)""")
 # The new_columns macro reads a model in the same way.
 _COMMENT_OR_JINJA = re.compile(r"--[^\n]*|\{[{%#].*?[}%#]\}", re.DOTALL)
-_SELECTED = re.compile(r'(\w+|\*)"?(?=\s*,|\s+from\b|\s+as\s+[\w"])')
+_SELECTED = re.compile(r'(\w+|\*)"?(?=\s*,|\s+from\b|(\s+as\s+[\w"]))')
 
 
 @dataclass(frozen=True)
@@ -53,21 +54,23 @@ class Writer:
     def write_models(self, table: Table) -> None:
         det, edw = (self._model_path(layer, table) for layer in ("det", "edw"))
         source, source_path = self._source_of(table)
-        if is_edited(det):
-            # The source stays as it is too: new_columns passes on what that does not declare.
-            self._report_unnamed_columns(table, det)
-            if not source_path.exists():
-                self._write(source_path, properties.source_yaml(table, source))
-            if not edw.exists():
-                self.notices.append(f"{det.name} is edited, so edw_{table.name} is yours to write.")
-            return
         if table.path and not det.exists() and source in self._sources_read_by_hand:
             return
-        self._write(source_path, properties.source_yaml(table, source))
+        # new_columns passes on what the source does not declare, so an edit freezes that too.
+        if not is_edited(det) or not source_path.exists():
+            self._write(source_path, properties.source_yaml(table, source))
         self._write_model(det, sql.det_sql(table, source), properties.det_yaml(table))
-        self._write_model(edw, sql.edw_sql(table), properties.edw_yaml(table))
-        if table.keeps_history and "history_columns" not in read_text(edw):
-            self.notices.append(f"{edw.name} is edited. For history, add history_columns to it.")
+
+        selected = _SELECTED.findall(_COMMENT_OR_JINJA.sub(" ", read_text(det).lower()))
+        kept = {name for name, is_renamed in selected if not is_renamed}
+        if is_edited(det) and "*" not in kept:
+            self._report_unnamed_columns(table, det, {name for name, _ in selected})
+        if not is_edited(det) or "*" in kept or kept.issuperset([*table.tested_key, ROW_ID]):
+            self._write_model(edw, sql.edw_sql(table), properties.edw_yaml(table))
+        if not edw.exists():
+            self.notices.append(f"{det.name} has another key, so {edw.name} is yours to write.")
+        elif table.keeps_history and "history_columns" not in read_text(edw):
+            self.notices.append(f"{edw.name} keeps no history. Add history_columns to it.")
 
     def _model_path(self, layer: str, table: Table) -> Path:
         name = f"{layer}_{table.name}"
@@ -88,10 +91,8 @@ class Writer:
         proposed = (schema, table.name), self._folder / "sources" / f"{table.name}.yml"
         return self._declared_sources.get(str(table.staged).lower(), proposed)
 
-    def _report_unnamed_columns(self, table: Table, model: Path) -> None:
-        selected = _SELECTED.findall(_COMMENT_OR_JINJA.sub(" ", read_text(model).lower()))
-        unnamed = [name for name in table.column_names if name[0] != "_" and name not in selected]
-        if unnamed and "*" not in selected:
+    def _report_unnamed_columns(self, table: Table, model: Path, named: set[str]) -> None:
+        if unnamed := [name for name in table.column_names if name[0] != "_" and name not in named]:
             self.notices.append(
                 f"{model.name} is edited, and does not name these columns of {table.staged}: "
                 f"{', '.join(unnamed)}."
