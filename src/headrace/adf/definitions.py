@@ -68,7 +68,7 @@ class Activity:
         """For each earlier activity, the outcomes of it that let this one run."""
         needs: dict[str, set[str]] = {}
         for each in objects(self.json, "dependsOn"):
-            conditions = map(str, each.get("dependencyConditions") or ["Succeeded"])
+            conditions = [*texts(each.get("dependencyConditions"))] or ["Succeeded"]
             needs.setdefault(str(each.get("activity")), set()).update(conditions)
         for outcomes in needs.values():
             if "Completed" in outcomes:

@@ -87,6 +87,8 @@ def _add(factory: Factory, kind: str | None, document: Json, file: Path) -> None
     name = str(document.get("name") or file.stem)
     if "activities" in properties:
         kind = "pipeline"
+    elif str(properties.get("type")).endswith("Trigger"):
+        kind = "trigger"
     elif kind is None and "linkedServiceName" in properties:
         kind = "dataset"
     if kind == "factory":
