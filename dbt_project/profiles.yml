@@ -32,9 +32,15 @@ headrace:
       host: "{{ env_var('HEADRACE_DB_HOST') }}"
       port: "{{ env_var('HEADRACE_DB_PORT', '1433') | as_number }}"
       database: "{{ env_var('HEADRACE_DB_NAME') }}"
-      authentication: "{{ env_var('HEADRACE_DB_AUTH', 'sql') }}"
+      # sql, windows, service_principal, managed_identity, cli or default, in dbt-sqlserver's words.
+      authentication: >-
+        {{ {'windows': 'sql', 'service_principal': 'serviceprincipal', 'managed_identity': 'msi', 'cli': 'default'}
+        .get(env_var('HEADRACE_DB_AUTH', ''), env_var('HEADRACE_DB_AUTH', '') or 'sql') }}
+      windows_login: "{{ (env_var('HEADRACE_DB_AUTH', '') == 'windows') | as_bool }}"
       user: "{{ env_var('HEADRACE_DB_USER', '') }}"
       password: "{{ env_var('HEADRACE_DB_PASSWORD', '') }}"
+      client_id: "{{ env_var('HEADRACE_DB_USER', '') }}"
+      client_secret: "{{ env_var('HEADRACE_DB_PASSWORD', '') }}"
       trust_cert: "{{ (env_var('HEADRACE_DB_TRUST_CERT', '') | lower in ['true', 'yes', '1']) | as_bool }}"
       schema: edw
       threads: 4

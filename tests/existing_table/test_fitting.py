@@ -110,7 +110,6 @@ def test_each_warehouse_declares_limits_that_are_then_kept(warehouse):
             "real": 0.123456789,
             "datetime": "2020-01-30 12:00:00.005",
             "nchar(2)": "abc",
-            "varchar(9)": "東京",
             "tinyint": 300,
         },
     }

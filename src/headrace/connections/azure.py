@@ -63,7 +63,8 @@ def credential(address: Address) -> TokenCredential:
 def access_token(address: Address, scope: str) -> AccessToken:
     """A token for a service whose client does not ask for one itself."""
     with _azure_errors(f"Connection '{address.name}'"):
-        return _token(credential(address), scope, _period())
+        identity: Any = credential(address)
+        return _token(identity, scope, _period())
 
 
 def key_vault_secret(reference: str, environment: Mapping[str, str]) -> str:
@@ -98,7 +99,7 @@ def _period() -> int:
 
 
 @lru_cache
-def _credential(method: str, items: frozenset[tuple[str, str]]) -> TokenCredential:
+def _credential(method: str, items: frozenset[tuple[str, str]]) -> Any:
     with needs_extra("azure", "Signing in with Entra ID"):
         import azure.identity as identity
 

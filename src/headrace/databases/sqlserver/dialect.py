@@ -1,6 +1,6 @@
 """How T-SQL differs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time
 
@@ -28,6 +28,7 @@ _STORED_AS = {
     Kind.TIMESTAMP_TZ: ("datetimeoffset(6)", _NO_DATE),
     Kind.UUID: ("uniqueidentifier", "'00000000-0000-0000-0000-000000000000'"),
 }
+_EXACT_STYLES = {"float": 3, "real": 3, "datetime": 121, "smalldatetime": 121}
 _SUBQUERY_END = "\n) q"
 
 
@@ -37,6 +38,8 @@ class SqlServerDialect(WarehouseDialect):
 
     keeps_seventh_digit: bool = True
     """False for a server that rounds datetime2(7), where such times are stored as text."""
+    hashes_any_text: bool = True
+    """False where HASHBYTES takes only 8,000 bytes, or only the letters of a code page."""
 
     def render(self, sql: str | Sql) -> tuple[str, list[object]]:
         pieces = list(_with_times_as_text(Sql(sql)))
@@ -70,6 +73,28 @@ class SqlServerDialect(WarehouseDialect):
         else:
             return super().compare_mark(column, operator, mark)
         return Sql(Name(column.name), f" {operator} ", bound)
+
+    def checksum(self, columns: Sequence[Column]) -> str | None:
+        """CHECKSUM_AGG misses changes, such as of letter case or between two rows."""
+        if not self.hashes_any_text:
+            return None
+        row = " + ".join(f"isnull({self._whole_text(c)} + N';', N'-')" for c in columns)
+        digest = f"hashbytes('SHA2_256', cast(N'' as nvarchar(max)) + {row})"
+        return f"sum(cast(cast({digest} as bigint) as decimal(38,0)))"
+
+    def _whole_text(self, column: Column) -> str:
+        """Differs for any two values, and shows where it ends."""
+        value = types.select_item(column, self.quote(column.name))
+        if column.type.kind is Kind.BINARY:
+            return f"convert(nvarchar(max), cast({value} as varbinary(max)), 1)"
+        if column.type.kind in (Kind.TEXT, Kind.JSON):
+            text = self.case_sensitive(f"cast({value} as nvarchar(max))")
+            return f"cast(datalength({text}) as nvarchar(20)) + N':' + {text}"
+        # Left to their default styles, floats, money and times lose digits.
+        if "money" in column.native:
+            value = f"cast({value} as {column.type})"
+        style = _EXACT_STYLES.get(types.base_type(column))
+        return f"convert(nvarchar(50), {value}{f', {style}' if style else ''})"
 
     def type_sql(self, type: ColumnType, indexed: bool = False) -> str:
         if type.kind is Kind.BINARY:

@@ -31,6 +31,7 @@ _SESSION = (
 
 class SqlServer(DbApiDatabase):
     dialect: SqlServerDialect = SqlServerDialect()
+    no_rows = " where 1 = 0"
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
@@ -42,7 +43,12 @@ class SqlServer(DbApiDatabase):
         with self.translating(*self.driver_errors):
             self.connection = open_connection(driver, self.login, address.name)
         self.server = server = catalogue.Server.of(self)
-        self.dialect = SqlServerDialect(keeps_seventh_digit=not server.is_babelfish)
+        self.dialect = SqlServerDialect(
+            keeps_seventh_digit=not server.is_babelfish,
+            hashes_any_text=not (
+                server.is_babelfish or server.is_analytic or server.is_before_2016
+            ),
+        )
         if not server.is_analytic:
             self.execute(_SESSION)
         # Synapse only declares keys. A scan with no row versions can meet a moving row twice.
@@ -99,7 +105,8 @@ class SqlServer(DbApiDatabase):
         return catalogue.describe(self, table)
 
     def describe_query(self, sql: Sql) -> list[Column]:
-        return catalogue.describe_result(self, Selection(sql, []).sql("*"))
+        described = catalogue.describe_result(self, Selection(sql, []).sql("*"))
+        return described or super().describe_query(sql)
 
     def result_columns(self, cursor: Any) -> list[Column]:
         fields = cursor.description
@@ -156,7 +163,7 @@ class SqlServer(DbApiDatabase):
                 join sys.dm_tran_database_transactions d on d.transaction_id = a.transaction_id
                 where d.database_id = db_id() and d.database_transaction_begin_time is not null"""
             )
-            return Activity(timedelta(seconds=seconds or 0), clock)
+            return Activity(timedelta(seconds=seconds or 0), clock=clock)
         return Activity(clock=clock)
 
     def estimate_rows(self, table: Name) -> int | None:

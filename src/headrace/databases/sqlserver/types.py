@@ -21,6 +21,7 @@ _READ_AS = {
     "time": known.TIME,
     "uniqueidentifier": known.UUID,
 }
+_LONGEST_NVARCHAR = 4000
 _SPATIAL_DEFAULT_SRID = {"geography": 4326, "geometry": 0}
 # Cast straight to text, these would lose digits or come in the session's language.
 _VARIANT_STYLES = {
@@ -81,6 +82,9 @@ def select_item(column: Column, value: str) -> str:
         return f"cast({value} as bigint)"
     if base in ("xml", "json", "vector"):
         return f"cast({value} as nvarchar(max))"
+    if size := re.match(r"varchar\((\d+|max)\)", column.native):  # no code page on the way
+        is_short = size[1] != "max" and int(size[1]) <= _LONGEST_NVARCHAR
+        return f"cast({value} as nvarchar({size[1] if is_short else 'max'}))"
     if base == "sql_variant":
         return _variant_as_text(value)
     if base in _SPATIAL_DEFAULT_SRID:

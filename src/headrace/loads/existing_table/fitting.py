@@ -1,7 +1,9 @@
 """Brings values to the type of a user's column, or names one that it would not hold exactly."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,7 @@ import pyarrow.compute as pc
 from headrace.columns import FLOAT, TEXT, TIMESTAMP, Column, ColumnType, Kind, decimal
 from headrace.errors import HeadraceError
 from headrace.values.conventions import Clues, Doubt, choose
-from headrace.values.evidence import Evidence, Expectation, combine
+from headrace.values.evidence import Evidence, Expectation
 from headrace.values.numbers import Digits
 from headrace.values.spelling import Extent, every, matching
 from headrace.values.text import as_text, trimmed
@@ -97,25 +99,26 @@ class Fitting:
         expected = Expectation(TIMESTAMP if type.kind in _TIMESTAMPS else type, is_declared=True)
         if (found := expected.examine(texts, self._evidence)) is None:
             return pa.nulls(len(texts), type.arrow)
-        fitting = {way: e for way, e in found.items() if _holds(expected, e)}
-        evidence = combine(self._evidence, fitting) if self._evidence else fitting
-        way = choose(found, expected, Clues(".")) if evidence else None
+        way = choose(found, expected, Clues(".")) if found else None
         if isinstance(way, Doubt):
             raise MisfitError(f"{self.place}: column {self.target.name} {way.reason}.")
-        if way is None or way not in evidence:
-            misfits = expected.misfits(texts, 1) or [max(texts.drop_null().to_pylist(), key=len)]
-            raise self.misfit(misfits[0])
-        self._evidence = {way: evidence[way]} if _is_decisive(found[way]) else evidence
+        if way is None or not _holds(expected, found[way]):
+            self._blame(texts, lambda part: self._read(part, type))
+        self._evidence = {way: found[way]} if _is_decisive(found[way]) else found
         return expected.read(texts, way, expected.type_for(found[way]))
 
     def _cast(self, values: pa.Array) -> pa.Array:
         try:
             return values.cast(self.type.arrow)
         except pa.ArrowInvalid:
-            if len(values) == 1:
-                raise self.misfit(as_text(values)[0].as_py()) from None
-        half = len(values) // 2
-        return pa.concat_arrays([self._cast(values[:half]), self._cast(values[half:])])
+            self._blame(values, self._cast)
+
+    def _blame(self, values: pa.Array, convert: Callable[[pa.Array], pa.Array]) -> NoReturn:
+        """Halves values that cannot be converted, until one is left to name."""
+        if half := len(values := values.drop_null()) // 2:
+            convert(values[:half])
+            convert(values[half:])
+        raise self.misfit(as_text(values)[-1].as_py())
 
     def _within_limits(self, values: pa.Array) -> pa.Array | None:
         """For the limits past which a database rounds or cuts instead of refusing."""
