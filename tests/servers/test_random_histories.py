@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from headrace.errors import TransientError
-from tests.servers.copying import once
+from tests.servers.copying import Copy, once
 
 # There is no look-back, so only the knowledge of open transactions catches late commits.
 KINDS = {
@@ -23,7 +23,9 @@ class History:
         key, type, self.stamp, cells = KINDS[kind]
         self.copy, self.chance, self.has_key = copy, random.Random(seed), bool(key)
         copy.create(f"id int {key}, name text, changed {type}").source.execute("create sequence n")
-        copy.configure(after_sql="after.sql", **cells)
+        # This login sees that transactions are open, but not since when.
+        login = copy.source.reader() if self.chance.random() < 0.5 else copy.source
+        Copy(login, copy.sandbox).configure(after_sql="after.sql", **cells)
         self.quick, *slow = (stack.enter_context(copy.source.connect()) for _ in range(3))
         self.held = {writer: set() for writer in slow}
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distributed import wait
 from prefect import State, task
 from prefect.cache_policies import NO_CACHE
 from prefect_dask import DaskTaskRunner
@@ -15,10 +14,11 @@ from prefect_dask import DaskTaskRunner
 from headrace.config.tables import FOLDER, Config
 from headrace.config.work import Load
 from headrace.connections.project import Project
-from headrace.connections.redaction import explain
+from headrace.connections.redaction import explain, redact
 from headrace.errors import HeadraceError
 from headrace.expressions import Scope
-from headrace.flows.tasks import PrefectTasks, final_state, forward_logs
+from headrace.flows.logs import forward_logs
+from headrace.flows.tasks import PrefectTasks, final_state
 from headrace.loads.context import Context
 from headrace.loads.sessions import Sessions
 from headrace.loads.stop import Stop
@@ -97,19 +97,19 @@ class DaskTasks(PrefectTasks):
                 state = self._result(sent.wrapped_future, context)
         except Exception as error:
             failed = Outcome(load.name, "load", "failed", errors=[explain(error)])
-            return self.run(load.name, lambda: failed)
-        outcome = getattr(state.data, "result", state.data)
-        if isinstance(outcome, Outcome):
-            return outcome
-        return Outcome(load.name, "load", "failed", errors=[f"On a Dask worker: {state.message}"])
+        else:
+            if isinstance(outcome := getattr(state.data, "result", state.data), Outcome):
+                return outcome
+            cause = redact(f"On a Dask worker: {state.message}")
+            return Outcome(load.name, "load", "failed", errors=[cause])
+        return self.run(load.name, lambda: failed)
 
     def _result(self, future: Any, context: Context) -> Any:
         """Dask itself would wait for a worker for ever."""
         patience, last_seen = context.project.wait.total_seconds(), time.monotonic()
         while True:
             try:
-                wait(future, timeout=1)
-                return future.result()
+                return future.result(timeout=1)
             except TimeoutError:
                 if self._runner.client.nthreads():
                     last_seen = time.monotonic()

@@ -1,13 +1,12 @@
 """Makes a command's run a flow run."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from prefect import flow, settings
 from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+from prefect.logging.handlers import APILogWorker
 from prefect.states import Failed
 
 from headrace.connections.project import Project
@@ -15,7 +14,8 @@ from headrace.connections.redaction import explain, redact
 from headrace.errors import HeadraceError, needs_extra
 from headrace.expressions import to_text
 from headrace.flows.api import URL, Api
-from headrace.flows.tasks import PrefectTasks, forward_logs
+from headrace.flows.logs import forward_logs, quiet_console
+from headrace.flows.tasks import PrefectTasks
 from headrace.runs.outcome import RunResult
 from headrace.runs.request import Request
 from headrace.runs.tasks import Tasks
@@ -43,9 +43,9 @@ def run_as_flow(
     name = f"headrace-{request.command}"
     as_flow = flow(name=name, flow_run_name=request.name or None, persist_result=False)(body)
     parameters = {name: redact(to_text(value)) for name, value in request.parameters.items()}
-    with using(api), _quiet_console():
+    with using(api), quiet_console():
         try:
-            state = as_flow(
+            state: Any = as_flow(
                 str(project.root),
                 project.target,
                 list(request.select),
@@ -81,17 +81,3 @@ def using(api: Api) -> Iterator[None]:
     given = {URL: api.url, **api.secrets}
     with settings.temporary_settings({getattr(settings, n): text for n, text in given.items()}):
         yield
-
-
-@contextmanager
-def _quiet_console() -> Iterator[None]:
-    """The command prints its own account of the run. Prefect's goes to the UI."""
-    handlers = [h for h in logging.getLogger().handlers if isinstance(h, PrefectConsoleHandler)]
-    levels = [handler.level for handler in handlers]
-    for handler in handlers:
-        handler.setLevel(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        for handler, level in zip(handlers, levels, strict=True):
-            handler.setLevel(level)

@@ -1,15 +1,12 @@
-"""Shows each piece of a run's work as a Prefect task, with its logs."""
+"""Shows each piece of a run's work as a Prefect task."""
 
-import logging
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
 from prefect import State, get_run_logger, task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import MissingContextError
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 from prefect.utilities.urls import url_for
@@ -86,20 +83,3 @@ def final_state(outcome: Outcome) -> State[Any]:
     if outcome.status == "skipped":
         return Completed(name="Skipped", message=" ".join(outcome.notices))
     return Completed(message=outcome.summary)
-
-
-class _ToRunLogs(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        with suppress(MissingContextError):
-            get_run_logger().log(record.levelno, "%s", record.getMessage())
-
-
-_TO_RUN_LOGS = _ToRunLogs(logging.INFO)
-
-
-def forward_logs() -> None:
-    """From now on, what Headrace logs within a flow or task is in that one's logs."""
-    logger = logging.getLogger("headrace")
-    logger.addHandler(_TO_RUN_LOGS)
-    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.propagate = False  # Prefect's own handler on the root would print it again

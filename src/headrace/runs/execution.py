@@ -5,13 +5,17 @@ from typing import TYPE_CHECKING
 from headrace.config.tables import matches
 from headrace.config.work import FileLoad
 from headrace.expressions import has_expression
+from headrace.loads.context import Context
 from headrace.runs.outcome import Outcome
 from headrace.runs.plan import Plan, may_remove_files
 from headrace.runs.run import Run
 from headrace.runs.stages import Stages
+from headrace.runs.tries import with_retries
 
 if TYPE_CHECKING:
     from headrace.transform import NodeResult
+
+_FILES = "source files"
 
 
 def execute(run: Run, plan: Plan) -> None:
@@ -36,18 +40,18 @@ def _finish_files(run: Run, stages: Stages) -> None:
     files = run.context.project.config.files
     repeats = [load for load in files if load.for_each and not has_expression(load.name)]
 
-    def work() -> Outcome:
-        done = finish_files(run.context, list(dict.fromkeys([*started, *repeats])))
+    def one_try(context: Context) -> Outcome:
+        done = finish_files(context, list(dict.fromkeys([*started, *repeats])))
         removed = [f"Cleared {len(done.removed):,} loaded file(s) from the source."]
         return Outcome(
-            "source files",
+            _FILES,
             "files",
             "failed" if done.errors else "succeeded",
             notices=removed * bool(done.removed) + done.notices,
             errors=done.errors,
         )
 
-    run.task("source files", work)
+    run.task(_FILES, lambda: with_retries(one_try, run.context, _FILES, "files"))
 
 
 def _build_models(run: Run, stages: Stages) -> None:

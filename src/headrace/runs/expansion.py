@@ -118,10 +118,6 @@ def run_time_loads(context: Context) -> tuple[Project, dict[str, Scope]]:
     return replace(project, config=config), scopes
 
 
-def with_run_time_loads(context: Context) -> Project:
-    return run_time_loads(context)[0]
-
-
 def _of_kind(kind: type[W], rows: Sequence[Work]) -> tuple[W, ...]:
     return tuple(row for row in rows if isinstance(row, kind))
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from headrace.config.references import check_work
-from headrace.config.rows import Row
 from headrace.config.work import Load, Step, Work
 from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError
@@ -60,7 +59,7 @@ def rehearse(work: Work, context: Context) -> None:
         if missing and f"'{missing}'" in str(error):
             message = f"parameter '{missing}' has no value. Pass -p {missing}=VALUE."
             raise work.origin.error(message) from None
-        raise _placed(error, work) from None
+        raise work.origin.place(error) from None
     if work.enabled:
         for name in _connections(work, project):
             if not (needs.waits and (row := project.config.connection(name)) and row.is_templated):
@@ -69,7 +68,7 @@ def rehearse(work: Work, context: Context) -> None:
         try:
             check_step(work, project)
         except ConfigError as error:
-            raise _placed(error, work) from None
+            raise work.origin.place(error) from None
 
 
 def check_address(context: Context, connection: str) -> None:
@@ -130,7 +129,3 @@ def _connections(work: Work, project: Project) -> list[str]:
     cells = [getattr(work, "connection", None), work.sink if isinstance(work, Load) else None]
     named = [cell for cell in cells if cell and not has_expression(cell)]
     return [name for cell in named for name in project.config.connection_names(cell)]
-
-
-def _placed(error: ConfigError, row: Row) -> ConfigError:
-    return error if str(error).startswith("config_tables/") else row.origin.error(str(error))

@@ -83,8 +83,8 @@ class RunFailedError(HeadraceError):
     """Something in a run failed. `result` tells how everything ended."""
 
     def __init__(self, result: RunResult) -> None:
-        super().__init__(result)
+        super().__init__(causes(result.failures))
         self.result = result
 
-    def __str__(self) -> str:
-        return causes(self.result.failures)
+    def __reduce__(self) -> tuple[type, tuple[RunResult]]:
+        return type(self), (self.result,)
