@@ -1,6 +1,9 @@
 """Which files a load takes, and when."""
 
 import os
+import sys
+
+import pytest
 
 from headrace.connections.project import Project
 from headrace.loads.context import Context
@@ -68,6 +71,14 @@ def test_a_file_that_changes_while_it_is_read_arrives_once_and_whole(landing, mo
         assert landing.load("x").rows_read == 0
     landing.load("x")
     assert landing.values("id") == [10]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_not_text_fails_that_file_alone(landing):
+    for name in ("a.csv", os.fsdecode(b"gr\xf6.csv")):
+        landing.deliver(name, "id\n1\n")
+    assert landing.try_load("x").errors[0].startswith("gr?.csv: Its name is not UTF-8")
+    assert landing.values("id") == [1]
 
 
 def test_a_required_file_that_is_missing_is_an_error(landing):

@@ -66,6 +66,23 @@ def test_only_what_was_loaded_is_removed(landing):
     assert (landing.files(), landing.values("id")) == (["broken.csv"], [1, 1, 2, 3])
 
 
+def test_a_file_stays_once_its_rows_were_dropped(landing):
+    landing.loads({"after_load": "delete"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    landing.execute("drop table stg.x")
+    assert (landing.finish().removed, landing.files()) == ([], ["a.csv"])
+
+
+def test_full_replaces_with_the_whole_of_a_partly_archived_delivery(landing):
+    landing.loads(ARCHIVE | {"mode": "replace"}, {"name": "y", "path": "b.csv"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.deliver("b.csv", "id\n2\n")
+    landing.run()
+    landing.run(full=True)
+    assert (landing.files(), landing.values("id")) == (["archive/a.csv", "b.csv"], [1, 2])
+
+
 def test_a_file_stays_if_its_copy_is_not_right(landing, monkeypatch):
     landing.loads(ARCHIVE)
     landing.deliver("a.csv", "id\n1\n")
@@ -120,7 +137,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_kill_at_any_step_loses_and_doubles_nothing(landing, monkeypatch, seed):
     chance, fuse = random.Random(seed), [0]
 

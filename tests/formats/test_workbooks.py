@@ -97,7 +97,7 @@ def test_xls_cells_have_the_same_spelling(read_as):
     assert second_column(reading) == [*(text for _, _, text in CELLS), "#DIV/0!"]
 
 
-def test_ods_merges_and_errors(read_as):
+def test_ods_merges_errors_tabs_and_durations(read_as):
     def cell(text, more=""):
         opening = f'<table:table-cell office:value-type="string" {more}>'
         return f"{opening}<text:p>{text}</text:p></table:table-cell>"
@@ -106,7 +106,8 @@ def test_ods_merges_and_errors(read_as):
     rows = [
         cell("group") + cell("result"),
         cell("A", 'table:number-rows-spanned="2"') + error,
-        "<table:covered-table-cell/>" + cell("fine"),
+        "<table:covered-table-cell/>" + cell('a<text:tab/>b<text:s text:c="2"/>c'),
+        cell("B") + '<table:table-cell office:value-type="time" office:time-value="PT255H00M10S"/>',
     ]
     spaces = " ".join(
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
@@ -124,7 +125,11 @@ def test_ods_merges_and_errors(read_as):
             + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
             + "</table:table></office:document-content>",
         )
-    assert read_as("a.ods", content.getvalue()).rows[1:] == [["A", "#DIV/0!"], ["A", "fine"]]
+    assert read_as("a.ods", content.getvalue()).rows[1:] == [
+        ["A", "#DIV/0!"],
+        ["A", "a\tb  c"],
+        ["B", "255:00:10"],
+    ]
 
 
 def test_only_a_merged_range_is_filled(read_as):

@@ -57,7 +57,8 @@ class Digits(Extent):
             exact = widen(expected, decimal(digits, self.scale))
         else:
             exact = TEXT
-        prefers_float = exact == TEXT or (self.has_exponent and expected == UNKNOWN)
+        is_scientific = self.has_exponent and digits > _USUAL_PRECISION and expected == UNKNOWN
+        prefers_float = is_scientific or exact == TEXT
         return widen(expected, FLOAT) if prefers_float and self.are_floats else exact
 
 
@@ -80,6 +81,9 @@ class NumberSpelling(Spelling):
             f"[-\u2212]?(?:(?:{whole})(?:{fraction})?|{fraction}"
             f"|[0-9]{fraction}[eE][-+]?[0-9]{{1,3}}|[0-9][eE][-+][0-9]{{1,3}})"
         ) + (f"|{also}" if also else "")
+        if grouped:  # an account's negative amounts; without a fraction, (1) may be a footnote
+            amount = f"(?:{whole}){fraction}"
+            self._pattern += rf"|\({amount}\)|{amount}-"
 
     def measure(self, values: pa.Array) -> Digits | None:
         if not re.fullmatch(self._pattern, values[0].as_py()):
@@ -92,7 +96,7 @@ class NumberSpelling(Spelling):
         return replace(
             _count_any(self._plain(values)),
             is_marked=_holds(values, ".") or _holds(values, ","),
-            has_lone_point=self._mark == "," and some(matching(values, r"[^.,]*\.[0-9]{3}")),
+            has_lone_point=self._mark == "," and some(matching(values, r"[^.,]*\.[0-9]{3}[-)]?")),
         )
 
     def read(self, values: pa.Array, to: ColumnType) -> pa.Array:
@@ -109,12 +113,14 @@ class NumberSpelling(Spelling):
             values = pc.replace_substring(values, mark, plain)
         if not _all_plain(values.drop_null()):
             values = pc.replace_substring_regex(values, f"[{_GROUP_MARKS}]", "")
-            values = pc.replace_substring(values, "\u2212", "-")
+            values = pc.replace_substring_regex(
+                values, "^(?:[(\u2212]([^)]*)\\)?|(.*)-)$", r"-\1\2"
+            )
         return values
 
 
 class DeclaredNumberSpelling(NumberSpelling):
-    """For a column that is known to hold numbers: also +5, 007, 3.0, 12E3, (12.50) and 12.50-."""
+    """For a column that is known to hold numbers: also +5, 007, 3.0, 12E3, (12) and 12-."""
 
     def __init__(self, mark: str) -> None:
         other = ",."[mark == ","]
@@ -130,7 +136,6 @@ class DeclaredNumberSpelling(NumberSpelling):
     def _plain(self, values: pa.Array) -> pa.Array:
         values = super()._plain(values)
         if not _all_plain(values.drop_null()):
-            values = pc.replace_substring_regex(values, r"^(?:\((.*)\)|(.*)-)$", r"-\1\2")
             values = pc.replace_substring_regex(values, r"^(?:\+|(-))?0*([0-9])", r"\1\2")
             values = pc.replace_substring_regex(values, r"^(-?)\.", r"\10.")
         has_fraction = matching(values, r"[^eE]*\.[^eE]*")

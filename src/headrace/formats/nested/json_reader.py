@@ -23,7 +23,7 @@ from headrace.formats.nested.json_document import LargeDocument, first_value_end
 from headrace.formats.nested.json_runs import Batch, Run
 from headrace.formats.nested.json_values import Decoder
 
-BLOCK_BYTES = 2 * MEGABYTE
+BLOCK_BYTES = MEGABYTE
 
 
 def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
@@ -95,7 +95,8 @@ class _Source:
         if not first and self._options.format == "json":
             raise FileError("It holds no JSON value: it is blank.")
         is_alone = sum(len(values) for values, _ in first) == 1
-        for values, lines in chain(first, run):
+        # The list must not keep its batches, which are large, to the end of the file.
+        for values, lines in chain((first.pop(0) for _ in range(len(first))), run):
             if not (is_alone or self._options.records or list in set(map(type, values))):
                 yield values, lines
                 continue

@@ -20,7 +20,7 @@ from headrace.formats.nested.documents import Wrappers
 from headrace.formats.nested.flattening import Flattener, Keys
 from headrace.formats.nested.xml_elements import Element, value_of
 
-BLOCK_BYTES = 2 * MEGABYTE
+BLOCK_BYTES = MEGABYTE
 
 
 def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,15 @@ from lxml import etree
 
 from headrace.formats.areas import Area
 from headrace.formats.grids import Grid
+from headrace.formats.limits import MAX_RECORD_BYTES
 from headrace.formats.workbooks.cell_text import duration_text, number_text
 from headrace.formats.workbooks.sheets import Sheet, check_sheet_size
 
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
+_TEXT = "{urn:oasis:names:tc:opendocument:xmlns:text:1.0}"
+_BREAKS = {f"{_TEXT}tab": "\t", f"{_TEXT}line-break": "\n"}
+_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M([\d.]+)S")
 _VALUE_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 
 
@@ -70,7 +76,7 @@ def _text(cell: Any) -> str | None:
 
 
 def _scan_ods(archive: ZipFile, name: str, rows: list[list[str | None]]) -> list[Area]:
-    """Find the merged ranges, and put in the error cells, since calamine gives neither for ods."""
+    """Find the merged ranges and mend the cells, where calamine falls short for ods."""
     merges = []
     top = 1
     with archive.open("content.xml") as content:
@@ -82,14 +88,32 @@ def _scan_ods(archive: ZipFile, name: str, rows: list[list[str | None]]) -> list
                     width = _count(cell, "columns-repeated")
                     if down * across > 1:
                         merges.append(Area(top, left, top + down - 1, left + across - 1))
-                    if cell.get(_VALUE_TYPE) == "error":
+                    if text := _missed_text(cell):
                         for cells in rows[top - 1 : top - 1 + height]:
                             for at in range(len(cells))[left : left + width]:
-                                cells[at] = "".join(cell.itertext())
+                                cells[at] = text
                     left += width
                 top += height
             row.clear()
     return merges
+
+
+def _missed_text(cell: Any) -> str | None:
+    """The text of an error, a duration, or a string with tabs or line breaks."""
+    if match := _DURATION.fullmatch(cell.get(f"{_OFFICE}time-value", "")):
+        hours, minutes, seconds = map(float, match.groups()[1:])
+        length = timedelta(hours=hours, minutes=minutes, seconds=seconds)
+        return duration_text(-length if match[1] else length) if match[1] or length.days else None
+    if cell.get(_VALUE_TYPE) == "error" or next(cell.iter(*_BREAKS), None) is not None:
+        return "\n".join(map(_paragraph, cell.iterchildren(f"{_TEXT}p")))
+    return None
+
+
+def _paragraph(element: Any) -> str:
+    if element.tag == f"{_TEXT}s":
+        return " " * min(int(element.get(f"{_TEXT}c", 1)), MAX_RECORD_BYTES)
+    inner = "".join(_paragraph(child) + (child.tail or "") for child in element)
+    return _BREAKS.get(element.tag) or (element.text or "") + inner
 
 
 def _count(element: Any, attribute: str) -> int:

@@ -1,13 +1,13 @@
 """Which loads have a claim on a file, and whether each has committed it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from headrace.config.work import FileLoad
 from headrace.errors import HeadraceError
-from headrace.expressions import has_expression
+from headrace.expressions import Scope, has_expression
 from headrace.loads.context import Context
 from headrace.loads.files.folders import Folder, open_folder
 from headrace.loads.files.matching import at_most, current_pattern
@@ -25,28 +25,33 @@ class Claimant:
     def path_of(self, place: str) -> str | None:
         """The file's path as this load knows it; None if the load does not match it."""
         path = self.folder.path_of(place)
-        if path and has_expression(self.load.path):  # which may give several folders for one *
-            return (
-                path
-                if fnmatchcase(path.lower(), self.pattern.lower().replace("**/", "*"))
-                else None
-            )
-        return path if path and matches(self.pattern, path) else None
+        if path is None:
+            return None
+        if has_expression(self.load.path):  # which may give several folders for one *
+            is_match = fnmatchcase(path.lower(), self.pattern.lower().replace("**/", "*"))
+        else:
+            is_match = matches(self.pattern, path)
+        return path if is_match else None
 
 
-def claimants(context: Context, loads: Sequence[FileLoad], stack: ExitStack) -> list[Claimant]:
+def claimants(
+    context: Context, loads: Sequence[FileLoad], scopes: Mapping[str, Scope], stack: ExitStack
+) -> list[Claimant]:
     """The run's own loads, and every other enabled one, taken to match all that it might."""
-    origins = {load.origin.cells.get("name", load.name).lower() for load in loads}
-    others = [row for row in context.project.config.files if row.name.lower() not in origins]
+    given = {load.name for load in loads} | {
+        load.origin.cells.get("name", "").lower() for load in loads
+    }
+    others = [row for row in context.project.config.files if row.name.lower() not in given]
     folders: dict[str, Folder] = {}
     found = []
     for load in [*loads, *others]:
-        is_resolved = load in loads or not load.is_templated
+        is_resolved = load.name in given or not load.is_templated
+        own = replace(context, scope=scopes.get(load.name, context.scope))
         for connection in _connections(context, load) if load.enabled else ():
             with suppress(HeadraceError):  # its variables are not set here, so it is elsewhere
-                if connection not in folders:
-                    folders[connection] = open_folder(context, connection, stack)
-                if not (folder := folders[connection]).is_web:
+                folder = open_folder(own, connection, stack)
+                folder = folders.setdefault(folder.label, folder)  # to sign in only once
+                if not folder.is_web:
                     found.append(Claimant(load, folder, _pattern(load, folder), is_resolved))
     return found
 

@@ -1,21 +1,33 @@
 """Archives and deletes files, once every enabled load that matches them has committed them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from headrace.config.work import FileLoad
 from headrace.connections.redaction import explain
-from headrace.control.files import ARCHIVED, DELETED, KEPT, REMOVING, FileRow, amend, rewrite
+from headrace.control.files import (
+    ARCHIVED,
+    DELETED,
+    KEPT,
+    REMOVING,
+    FileRow,
+    amend,
+    live_rows,
+    rewrite,
+)
 from headrace.control.locks import locked
 from headrace.databases.warehouse import Warehouse
-from headrace.errors import StoppedError
-from headrace.loads.context import Context
+from headrace.errors import HeadraceError, StoppedError
+from headrace.expressions import Scope
+from headrace.loads.context import Context, LoadResult
 from headrace.loads.files.archiving import archive
 from headrace.loads.files.claims import Claimant, claimants
 from headrace.loads.files.folders import digest_of
 from headrace.loads.files.ledger import Ledger
+from headrace.loads.files.loading import define
+from headrace.loads.job import Job
 from headrace.loads.runner import lock_name
 from headrace.stores import Entry
 
@@ -27,8 +39,14 @@ class Finished:
     errors: list[str] = field(default_factory=list)
 
 
-def finish_files(context: Context, loads: Sequence[FileLoad]) -> Finished:
-    """For when a run's loads have ended, well or not. Failures are in the result, not raised."""
+def finish_files(
+    context: Context, loads: Sequence[FileLoad], scopes: Mapping[str, Scope] | None = None
+) -> Finished:
+    """For when a run's loads have ended, well or not. Failures are in the result, not raised.
+
+    `loads` are resolved. `scopes` has, by name, those that differ from the run's, for a connection
+    whose URL depends on the item.
+    """
     finished = Finished()
     every = [*loads, *context.project.config.files]
     if not loads or all(load.after_load == "keep" or not load.enabled for load in every):
@@ -36,7 +54,8 @@ def finish_files(context: Context, loads: Sequence[FileLoad]) -> Finished:
     try:
         with ExitStack() as stack:
             warehouse = stack.enter_context(context.warehouse())
-            finisher = _Finisher(context, warehouse, claimants(context, loads, stack), finished)
+            every_claimant = claimants(context, loads, scopes or {}, stack)
+            finisher = _Finisher(context, warehouse, every_claimant, finished)
             finisher.finish({load.name for load in loads})
     except Exception as error:
         finished.errors.append(explain(error))
@@ -112,11 +131,7 @@ class _Finisher:
 
     def _may_remove(self, remover: Claimant) -> bool:
         project, address = self.context.project, remover.folder.store.address
-        row = project.config.connection(address.name)
-        is_inside = address.scheme == "file" and Path(remover.folder.root).is_relative_to(
-            project.root
-        )
-        if is_inside or (row and row.target == project.target):
+        if project.may_remove_from(address):
             return True
         self.finished.notices.append(
             f"The files of load '{remover.load.name}' stay where they are: connection "
@@ -200,8 +215,18 @@ class _Finisher:
     def _ledger(self, claimant: Claimant) -> Ledger:
         key = (claimant.load.name, claimant.folder.label)
         if key not in self.ledgers:
-            self.ledgers[key] = Ledger.read(self.warehouse, *key)
+            rows = live_rows(self.warehouse, key[0]) if self._holds_its_rows(claimant) else []
+            self.ledgers[key] = Ledger(rows, claimant.folder.label)
         return self.ledgers[key]
+
+    def _holds_its_rows(self, claimant: Claimant) -> bool:
+        """A load whose table was dropped, or that was redefined, needs its files again."""
+        load, context = claimant.load, replace(self.context, full=False)
+        try:
+            job = Job(load, context, self.warehouse, LoadResult(load.name))
+            return not (claimant.is_resolved and define(job, load))
+        except HeadraceError:
+            return False
 
     @contextmanager
     def _reporting(self, place: str) -> Iterator[None]:

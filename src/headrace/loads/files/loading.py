@@ -18,8 +18,7 @@ def load_files(job: Job, load: FileLoad) -> None:
     if is_rest(load):
         run_rest_load(job, load)
         return
-    replaces = load.effective_mode == "replace"
-    afresh = job.define(*_definition(job, load, replaces), keeps_progress=not replaces)
+    afresh = define(job, load)
     with ExitStack() as stack:
         folder = open_folder(job.context, load.connection, stack)
         ledger = Ledger.read(job.warehouse, load.name, folder.label)
@@ -29,7 +28,7 @@ def load_files(job: Job, load: FileLoad) -> None:
         survey = Survey.settled(job, load, folder, ledger, found, afresh)
         if load.format == "binary":
             copy_files(survey)
-        elif replaces:
+        elif load.effective_mode == "replace":
             replace_all(survey)
         elif afresh:
             rebuild(survey)
@@ -37,12 +36,13 @@ def load_files(job: Job, load: FileLoad) -> None:
             Increment(survey).run()
 
 
-def _definition(job: Job, load: FileLoad, replaces: bool) -> list[object]:
-    """The path is no part of it: a file that newly matches simply loads."""
+def define(job: Job, load: FileLoad) -> bool:
+    """As `Job.define`. The path is no part of it: a file that newly matches simply loads."""
+    replaces = load.effective_mode == "replace"
     written = load.origin.cells.get("connection", load.connection)
     parts: list[object] = [written.lower(), [name.lower() for name in load.key]]
     parts += [load.sheet, load.records]
     if replaces:  # reading again costs nothing that cannot be had back, so any setting counts
         parts += [load.format, load.header_row, load.range, load.delimiter, load.encoding]
         parts += [(r.column, r.rename, str(r.type), r.format, r.null_values) for r in job.rules]
-    return parts
+    return job.define(*parts, keeps_progress=not replaces)

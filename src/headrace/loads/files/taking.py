@@ -27,6 +27,10 @@ class UnsettledError(TransientError):
         super().__init__("It is still being written, and is left for a later run.")
 
 
+def _printable(path: str) -> str:
+    return path.encode(errors="replace").decode()
+
+
 @dataclass(frozen=True)
 class Opened:
     entry: Entry
@@ -71,12 +75,14 @@ class Taking:
         if isinstance(error, UnsettledError) and not self.is_whole:
             self.attempt.job.result.notices.append(f"{path}: {error}")
         else:
-            self.attempt.fail(error, path)
+            self.attempt.fail(error, _printable(path))
             self.has_failed = True
 
     @contextmanager
     def opened(self, entry: Entry) -> Iterator[Opened]:
         self.attempt.job.context.stop.check()
+        if _printable(entry.path) != entry.path:
+            raise HeadraceError("Its name is not UTF-8, so it cannot be recorded. Rename it.")
         try:
             with self.folder.store.local_copy(entry.path) as local:
                 if self.folder.store.is_first_page(entry.path):

@@ -15,8 +15,10 @@ from headrace.stores import Entry
 
 def replace_all(survey: Survey) -> None:
     """Make the table the rows of the files that match now, unless it is that already."""
-    if not survey.found and survey.job.context.full:
-        rebuild(survey)
+    has_left = any(row.archived_as for row in survey.ledger.rows)
+    has_left |= survey.job.context.full and not survey.found
+    if survey.afresh and has_left and not survey.changed and not survey.unsettled:
+        rebuild(survey)  # what is still here may be only part of the last delivery
         return
     with survey.taking(is_whole=True) as taking:
         if not survey.found:
@@ -70,7 +72,7 @@ def rebuild(survey: Survey) -> None:
                     raise HeadraceError("It was altered in the archive. Put the original back.")
                 row = archived or taking.row_for(file, "")
                 taking.read(file, replace(row, source=fresh.source_for(row.path), last_record=0))
-        taking.commit()
+        taking.commit(replaces_all=survey.load.effective_mode == "replace")
 
 
 def _still_there(survey: Survey, row: FileRow, waiting: dict[str, Entry]) -> Entry | None:

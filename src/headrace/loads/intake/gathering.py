@@ -11,7 +11,7 @@ from headrace.columns import ROW_ID, TEXT, Column, TablePath, arrow_schema
 from headrace.loads.delivery import Incoming, Known
 from headrace.loads.intake.ahead import ahead
 from headrace.loads.intake.layout import Layouts, Slot
-from headrace.loads.intake.lots import ColumnKey, Lot, Piece, StoredPiece, coalesce
+from headrace.loads.intake.lots import ColumnKey, Examined, Lot, Piece, StoredPiece, coalesce
 from headrace.loads.intake.settling import LotError, Settled, Settler
 from headrace.loads.intake.spool import Spool
 from headrace.values.arrow import convert
@@ -67,6 +67,7 @@ class Gathering:
     def settle(self, key: Set[str] = frozenset()) -> dict[int, str]:
         """Decide the types. Gives the sources that had to be left out, each with the reason."""
         self._examine_small()
+        pa.default_memory_pool().release_unused()  # reading is over, and the warehouse needs room
         left_out: dict[int, str] = {}
         while True:
             layouts = self._layouts
@@ -89,9 +90,13 @@ class Gathering:
 
     def _add_large(self, source: Source, handfuls: Iterable[list[Piece]]) -> None:
         lot = Lot([source.number], None)
-        pieces = (self._store(piece, lot) for handful in handfuls for piece in coalesce(handful))
-        for findings in ahead(lambda piece: piece.examine(lot.findings, self._texts), pieces):
-            lot.note(findings)
+
+        def take(piece: Piece) -> tuple[StoredPiece, Examined]:
+            return self._store(piece), piece.examine(lot.findings, self._texts)
+
+        for stored, examined in ahead(take, chain.from_iterable(map(coalesce, handfuls))):
+            lot.pieces.append(stored)
+            lot.note(examined)
         lot.decimal_mark = source.decimal_mark
         self._accept(lot)
 
@@ -110,14 +115,11 @@ class Gathering:
             self._examine_together(sources[: len(sources) // 2])
             self._examine_together(sources[len(sources) // 2 :])
         else:
-            for piece in pieces:
-                self._store(piece, lot)
+            lot.pieces += map(self._store, pieces)
             self._accept(lot)
 
-    def _store(self, piece: Piece, lot: Lot) -> Piece:
-        stored = self._spool.put(piece.batch, piece.layout)
-        lot.pieces.append(StoredPiece(piece.layout, stored, piece.sources))
-        return piece
+    def _store(self, piece: Piece) -> StoredPiece:
+        return StoredPiece(piece.layout, self._spool.put(piece.batch, piece.layout), piece.sources)
 
     def _accept(self, lot: Lot) -> None:
         self._lots.append(lot)

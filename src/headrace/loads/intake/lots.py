@@ -13,6 +13,8 @@ from headrace.values.evidence import Evidence, combine
 
 ColumnKey = tuple[TablePath, str]
 Findings = dict[ColumnKey, Evidence]
+# None stands for a column of blanks, such as empty strings.
+Examined = dict[ColumnKey, Evidence | None]
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,13 @@ class Piece:
         batch = pa.RecordBatch.from_arrays(arrays, names=[""] * len(arrays))
         return cls(layout, batch, ((source, len(batch)),))
 
-    def examine(self, so_far: Findings, texts: Set[ColumnKey]) -> Findings:
+    def examine(self, so_far: Findings, texts: Set[ColumnKey]) -> Examined:
         found = {}
         for slot, values in zip(self.layout.slots, self.batch.columns, strict=False):
             key = (self.layout.path, slot.name)
             if slot.expectation and key not in texts and so_far.get(key) != {}:
                 evidence = slot.expectation.examine(values, so_far.get(key))
-                if evidence is not None:
+                if values.null_count < len(values):
                     found[key] = evidence
         return found
 
@@ -68,11 +70,15 @@ class Lot:
     """The numbers of its sources, in the order that they were added."""
     decimal_mark: str | None
     findings: Findings = field(default_factory=dict)
+    blanks: set[ColumnKey] = field(default_factory=set)
     pieces: list[StoredPiece] = field(default_factory=list)
 
-    def note(self, findings: Findings) -> None:
-        for key, evidence in findings.items():
-            self.findings[key] = combine(self.findings.get(key, evidence), evidence)
+    def note(self, examined: Examined) -> None:
+        for key, evidence in examined.items():
+            if evidence is None:
+                self.blanks.add(key)
+            else:
+                self.findings[key] = combine(self.findings.get(key, evidence), evidence)
 
     def texts(self) -> set[ColumnKey]:
         """The columns whose values have no spelling in common."""

@@ -73,7 +73,8 @@ class Settler:
         else:
             is_key = not key[0] and name in self.key
             kind = _found_type(widen(expected.type, given), list(extents.values()), is_key)
-        if kind == TEXT:
+        # A blank is null among numbers or dates, but by itself it is a text like any other.
+        if kind == TEXT or (kind == UNKNOWN and any(key in lot.blanks for lot in self.lots)):
             return as_text
         memo = _BETWEEN_MEMOS.join(sorted(memos)) or None
         return Settled(StagedColumn(name, source_name, kind, memo), spellings)

@@ -1,5 +1,6 @@
 """Keeps batches until their types are settled: in memory while they are few, then on disk."""
 
+import threading
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile, gettempdir
 
@@ -22,13 +23,16 @@ class Spool:
 
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY, prefix="headrace-")  # noqa: SIM115
+        self._turn = threading.Lock()
         self._schemas: dict[object, pa.Schema] = {}
 
     def put(self, batch: pa.RecordBatch, layout: object) -> Stored:
         """Batches of one `layout` have one schema."""
-        start = self._file.tell()
+        message = batch.serialize()
         try:
-            size = self._file.write(batch.serialize())
+            with self._turn:
+                start, size = self._file.tell(), self._file.write(message)
+                self._file.flush()
         except OSError as error:
             raise HeadraceError(
                 f"Rows cannot be set aside in {gettempdir()}: {error.strerror}. Make room there, "
