@@ -22,8 +22,8 @@ def stage_tables(draft: Draft, entries: Sequence[Entry], project: Sequence[Entry
     for at, (entry, output) in enumerate(zip(entries, named, strict=True)):
         if others := [key for key in entry.values if key.endswith("_sink_table")]:
             raise entry.origin.error(
-                f"{others[0]} names a second table, which no template loads. "
-                "Give it a staging row of its own."
+                f"no template reads {others[0]}, so its file would not be loaded. Give it a "
+                "staging row of its own, with source_path, source_file and sink_table."
             )
         if "source_path" in entry:
             path = draft.latest(entry)
