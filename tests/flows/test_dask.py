@@ -46,7 +46,7 @@ def test_fifty_tables_load_exactly_while_a_worker_is_killed(
         )
     sandbox.configure("connections", {"name": "shop", "url": postgres.url})
     # Later loads wait inside their transactions, rows written, for a lock that the test holds.
-    held = {"watermark_column": "id", "after_sql": "select pg_advisory_xact_lock_shared(7)"}
+    held = {"stage": 1, "watermark_column": "id", "after_sql": "select pg_advisory_xact_lock_shared(7)"}
     sandbox.configure("tables", *[table(f"t{n}", **held if n >= 20 else {}) for n in range(TABLES)])
 
     with ThreadPoolExecutor() as pool, warehouse_of(sandbox) as warehouse:
@@ -63,7 +63,7 @@ def test_fifty_tables_load_exactly_while_a_worker_is_killed(
     for n in range(TABLES):
         expected = [(i, f"{n}:{i}") for i in range(1, ROWS + 1)]
         assert sandbox.rows(f"select id, v from stg.t{n} order by id") == expected
-    # The loads that died had taken an id each, and left nothing under it.
+    # The loads that died had taken an id each, and left nothing under it. No other ran twice.
     [(kept, taken)] = sandbox.rows("select count(*), max(load_id) from ctl.loads")
     assert kept == TABLES < taken
     assert len(prefect_api.tasks(result.run_id, TABLES)) == TABLES

@@ -94,7 +94,11 @@ class DaskTasks(PrefectTasks):
                 lambda: client.run(_stop_on_worker, self.run_id, context.stop.reason)
             ):
                 sent = self.in_flow(lambda: self._runner.submit(_load_on_worker, parameters))
-                state = self._result(sent.wrapped_future, context)
+                try:
+                    state = self._result(sent.wrapped_future, context)
+                finally:
+                    # While a result is held, Dask repeats its load if the worker that has it dies.
+                    sent.wrapped_future.release()
         except Exception as error:
             failed = Outcome(load.name, "load", "failed", errors=[explain(error)])
         else:
