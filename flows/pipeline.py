@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
-from prefect import flow
-
+# First, since importing Headrace switches off Prefect's usage reports.
 from headrace.flows import load_flow, run_flow
+
+# isort: split
+from prefect import flow
 
 PROJECT = str(Path(__file__).parents[1])
 

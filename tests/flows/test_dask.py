@@ -46,7 +46,11 @@ def test_fifty_tables_load_exactly_while_a_worker_is_killed(
         )
     sandbox.configure("connections", {"name": "shop", "url": postgres.url})
     # Later loads wait inside their transactions, rows written, for a lock that the test holds.
-    held = {"stage": 1, "watermark_column": "id", "after_sql": "select pg_advisory_xact_lock_shared(7)"}
+    held = {
+        "stage": 1,
+        "watermark_column": "id",
+        "after_sql": "select pg_advisory_xact_lock_shared(7)",
+    }
     sandbox.configure("tables", *[table(f"t{n}", **held if n >= 20 else {}) for n in range(TABLES)])
 
     with ThreadPoolExecutor() as pool, warehouse_of(sandbox) as warehouse:

@@ -13,7 +13,6 @@ from headrace.adf.definitions import (
     is_dynamic,
     members,
     reference_name,
-    texts,
     unset_message,
     walk,
 )
@@ -22,6 +21,7 @@ from headrace.adf.settings import timespan
 from headrace.adf.support import activity_refusals, dataset_refusals, usage_refusals
 from headrace.errors import ConfigError, suggest
 from headrace.expressions import ExpressionError, validate
+from headrace.expressions.values import texts_in
 
 _OUTCOMES = ("Succeeded", "Failed", "Skipped", "Completed")
 
@@ -96,7 +96,7 @@ class Checker:
 
 def _unreadable(settings: Json) -> Iterator[str]:
     """Expressions that do not parse, and values that an ARM template left open."""
-    for text in texts({key: each for key, each in settings.items() if key != "authentication"}):
+    for text in texts_in({key: each for key, each in settings.items() if key != "authentication"}):
         if isinstance(text, Unset):
             yield unset_message(text)
         try:

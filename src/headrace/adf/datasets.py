@@ -27,10 +27,8 @@ def dataset_of(call: Call, key: str = "dataset") -> Dataset:
     reference = call[key] if key == "dataset" else call[key][0]
     given = arguments(definition, members(reference, "parameters"))
     scope = replace(call.frame.scope, dataset=given)
-    type, settings = (
-        str(definition.get("type")),
-        resolve(members(definition, "typeProperties"), scope),
-    )
+    type = str(definition.get("type"))
+    settings = resolve(members(definition, "typeProperties"), scope)
     if refusals := list(dataset_refusals(type, settings)):
         raise ConfigError(f"Dataset '{name}': {' '.join(refusals)}")
     if type in OLD_FILE_DATASETS:

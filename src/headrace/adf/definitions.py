@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import ConfigError, suggest
-from headrace.expressions.values import find_key
+from headrace.expressions.values import find_key, texts_in
 
 Json = dict[str, Any]
 KINDS = ("pipeline", "dataset", "linkedService", "trigger")
@@ -68,7 +68,7 @@ class Activity:
         """For each earlier activity, the outcomes of it that let this one run."""
         needs: dict[str, set[str]] = {}
         for each in objects(self.json, "dependsOn"):
-            conditions = [*texts(each.get("dependencyConditions"))] or ["Succeeded"]
+            conditions = [*texts_in(each.get("dependencyConditions"))] or ["Succeeded"]
             needs.setdefault(str(each.get("activity")), set()).update(conditions)
         for outcomes in needs.values():
             if "Completed" in outcomes:
@@ -137,15 +137,6 @@ def reference_name(holder: Json, key: str) -> str:
     if not (reference and (name := written(reference[0].get("referenceName")))):
         raise ConfigError(f"'{key}' has no referenceName. Export it again from version 2 of ADF.")
     return str(name)
-
-
-def texts(value: object) -> Iterator[str]:
-    """Every string in a piece of JSON."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list):
-        for each in value.values() if isinstance(value, Mapping) else value:
-            yield from texts(each)
 
 
 def _misshapen(key: str, value: object, shape: str) -> ConfigError:

@@ -11,12 +11,12 @@ from headrace.adf.definitions import (
     is_dynamic,
     members,
     reference_name,
-    texts,
     walk,
     written,
 )
 from headrace.adf.support import TABLE_DIALECTS
 from headrace.errors import ConfigError
+from headrace.expressions.values import texts_in
 
 _SECRET = re.compile(r"(password|pwd|secret|token|(api|account|access)_?key)$", re.IGNORECASE)
 _AFTER_MARK = re.compile(r"(?<!<)>\s*(?:N?'*@\{|'+\s*,)\s*(?:\w+\(\s*)*activity\(")
@@ -69,7 +69,7 @@ def _secret_parameters(declared: Json) -> Iterator[str]:
 
 def _unknown_activities(activity: Activity, everything: list[Activity]) -> Iterator[str]:
     known = {each.name.lower() for outer in everything for each in _with_inner(outer)}
-    for text in filter(is_dynamic, texts(activity.settings)):
+    for text in filter(is_dynamic, texts_in(activity.settings)):
         for name in _ACTIVITY_REFERENCE.findall(text):
             if name.lower() not in known:
                 yield f"reads activity '{name}', which does not exist. It fails when it is reached."
@@ -127,7 +127,7 @@ def _copy_faults(factory: Factory, settings: Json, earlier: list[Activity]) -> I
             "copies only rows past the last mark, so it misses a row that ties with the mark or "
             "commits late. A tables.csv row with a watermark_column does not."
         )
-        lookups = " ".join(texts([each.settings for each in earlier if each.type == "Lookup"]))
+        lookups = " ".join(texts_in([each.settings for each in earlier if each.type == "Lookup"]))
         if re.search(r"table_?name\W*=", lookups, re.I) and "schema" not in lookups.lower():
             yield "finds its mark by table name alone, so tables in two schemas can share one."
     prepared = _EMPTIES.search(script) or before & _RUN_SQL
@@ -140,5 +140,5 @@ def _copy_faults(factory: Factory, settings: Json, earlier: list[Activity]) -> I
     appends = not (script or prepared or str(sink.get("writeBehavior")).lower() == "upsert")
     if from_table and to_table and reads_all and appends:
         yield "appends all of its source on every run, and never updates a row. Use upsert."
-    if any(map(re.compile(r"password\W*$", re.I).search, texts(settings.get("translator")))):
+    if any(map(re.compile(r"password\W*$", re.I).search, texts_in(settings.get("translator")))):
         yield "copies a password column in the clear. A load with mask=redact does not."

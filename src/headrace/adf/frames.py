@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextvars import copy_context
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from headrace.adf.definitions import Activity, Json
 from headrace.adf.variables import Variables
@@ -17,8 +14,6 @@ from headrace.loads.context import Context
 
 if TYPE_CHECKING:
     from headrace.adf.engine import Engine
-
-T = TypeVar("T")
 
 
 class ActivityError(HeadraceError):
@@ -73,17 +68,3 @@ class Call:
 
 Handler = Callable[[Call], object]
 """Does an activity's work, and gives its output."""
-
-
-def in_thread(work: Callable[[], T]) -> Future[T]:
-    """Start work beside the caller, under the same Prefect task."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
-    return future

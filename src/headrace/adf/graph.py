@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 
 from headrace.adf.definitions import Activity
-from headrace.adf.frames import in_thread
+from headrace.runs.threads import in_thread
 
 
 def run_graph(graph: list[Activity], perform: Callable[[Activity, bool], str]) -> list[Activity]:

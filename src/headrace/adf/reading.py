@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from json import detect_encoding
 from pathlib import Path
+from typing import Any
 
 from headrace.adf.arm import global_values, read_template
 from headrace.adf.definitions import KINDS, Factory, Json, members
@@ -68,15 +69,14 @@ def _json_files(place: Path) -> Iterator[Path]:
 
 
 def _read(file: Path) -> Json:
-
     content = file.read_bytes()
     document = parse_json(content.decode(detect_encoding(content)))
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object.")
-    level: list[object] = [document]
+    level: list[Any] = [document]
     for _ in range(MAX_NESTING):
         inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [each for some in inner for each in some if isinstance(each, dict | list)]  # type: ignore[attr-defined]
+        level = [each for some in inner for each in some if isinstance(each, dict | list)]
     if level:
         raise ValueError(f"it is nested more than {MAX_NESTING} deep.")
     return document

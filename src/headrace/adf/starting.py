@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from headrace.adf.checking import Checker
-from headrace.adf.definitions import Factory, Json, members, objects, reference_name, texts, walk
+from headrace.adf.definitions import Factory, Json, members, objects, reference_name, walk
 from headrace.adf.hosts import route
 from headrace.adf.needs import Need, certain_activities, needs_of
 from headrace.adf.settings import arguments, refuse_undeclared, resolve, setting
@@ -15,7 +15,7 @@ from headrace.connections.project import Project
 from headrace.errors import ConfigError
 from headrace.expressions import Scope
 from headrace.expressions.timestamps import Timestamp
-from headrace.expressions.values import find_key
+from headrace.expressions.values import find_key, texts_in
 
 
 def refuse_unless_runnable(factory: Factory, pipeline: str) -> None:
@@ -55,7 +55,7 @@ def starting_scope(factory: Factory, pipeline: str, given: Json, trigger: str | 
         passed = _passed_by(trigger, fired, pipeline).items()
         given = given | {k: resolve(v, scope) for k, v in passed if find_key(given, k) is None}
     parameters = arguments(definition, given)
-    used = " ".join(texts([each.settings for each in walk(factory.activities(pipeline))]))
+    used = " ".join(texts_in([each.settings for each in walk(factory.activities(pipeline))]))
     if missing := [
         name
         for name, value in parameters.items()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from headrace.cli.run import prefect_option
 from headrace.cli.shared import (
     json_option,
     parameter_option,
@@ -49,7 +50,7 @@ def check(folder: Path, as_json: bool, **_: Any) -> None:
 @click.argument("pipeline")
 @parameter_option
 @click.option("--trigger", metavar="NAME", help="Take parameters from this trigger, fired now.")
-@click.option("--prefect", is_flag=True, help="Be a flow run even if no Prefect server is known.")
+@prefect_option
 @json_option
 @project_options
 def run(as_json: bool, **options: Any) -> None:

@@ -4,6 +4,7 @@ from typing import Any, cast
 import click
 
 from headrace.cli.report import run_and_report
+from headrace.cli.run import prefect_option
 from headrace.cli.shared import json_option, print_json, print_table, project_options, say
 from headrace.runs.outcome import RunResult
 
@@ -16,7 +17,7 @@ from headrace.runs.outcome import RunResult
 @click.option("--source", default="source", metavar="NAME", help="The source database's.")
 @click.option("--functions", default="functions", metavar="NAME", help="The function app's.")
 @click.option("--databricks", default="databricks", metavar="NAME", help="The notebooks'.")
-@click.option("--prefect", is_flag=True, help="Run as a flow even if no Prefect API is known.")
+@prefect_option
 @json_option
 @project_options
 def command(as_json: bool, **options: Any) -> None:

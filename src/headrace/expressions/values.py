@@ -5,7 +5,7 @@ They are JSON's, and also what a database lookup gives: decimals, dates, times a
 
 import json
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
@@ -106,6 +106,15 @@ def comparable(value: object) -> object:
         case None | int() | Decimal():
             return value
     return to_text(value)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """The strings of a JSON value, however deep."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from texts_in(each)
 
 
 def find_key(members: Mapping[str, object], name: str) -> str | None:

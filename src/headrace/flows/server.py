@@ -17,7 +17,8 @@ HOST = "127.0.0.1"
 START_SECONDS = 300
 STOP_SECONDS = 15
 _RECORDER = "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER"
-_FLUSH_SECONDS = 0.5
+# Prefect drops any fraction, and with 0 the server would keep a core busy for ever.
+_FLUSH_SECONDS = 1
 
 
 @contextmanager
@@ -74,7 +75,7 @@ def running_server(
         try:
             yield api
         finally:
-            time.sleep(2 * _FLUSH_SECONDS)
+            time.sleep(_FLUSH_SECONDS)
     finally:
         server.terminate()
         try:

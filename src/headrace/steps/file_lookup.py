@@ -15,6 +15,7 @@ from headrace.loads.context import Context
 from headrace.loads.files.folders import open_folder
 from headrace.loads.files.matching import current_pattern
 
+_NESTED = ("json", "jsonl", "xml")
 _OPTIONS = ("format", "sheet", "header_row", "range", "records", "delimiter", "encoding")
 
 
@@ -37,11 +38,7 @@ def read_files(
             context.stop.check()
             try:
                 with folder.store.local_copy(entry.path) as local:
-                    if (options.format or formats.format_of(local.name)) in (
-                        "json",
-                        "jsonl",
-                        "xml",
-                    ):
+                    if (options.format or formats.format_of(local.name)) in _NESTED:
                         records += formats.read_records(local, local.name, options)
                     else:
                         parts = formats.read_file(local, local.name, options, formats.refuse)

@@ -23,13 +23,13 @@ def run_python(context: Context, step: Step) -> tuple[Any, dict[str, Any]]:
     given = step.arguments if isinstance(step.arguments, dict) else None
     given = given or context.arguments(step.arguments) or {}
     arguments = {name: _argument(context, step, value) for name, value in given.items()}
-    settings = {name: arguments.pop(name) for name in ("into",) if name in arguments}
+    into = arguments.pop("into", None)
     project = context.project
     target = render(step.call, context.scope)
     value = call_in_child(target, arguments, context.stop, project.root, project.environment)
     if hasattr(value, "num_rows"):
-        return {"count": value.num_rows}, _stage(context, _load_for(step, settings), value)
-    if settings:
+        return {"count": value.num_rows}, _stage(context, _load_for(step, into), value)
+    if into:
         raise HeadraceError(f"{target} returned no DataFrame to write. Return one, or drop into.")
     return value if isinstance(value, dict) else {"value": value}, {}
 
@@ -46,7 +46,7 @@ def check_python(step: Step, root: Path) -> None:
     )
     into = step.arguments.get("into") if isinstance(step.arguments, dict) else None
     if into and not has_expression(str(into)):
-        _load_for(step, {"into": into})
+        _load_for(step, into)
 
 
 def _argument(context: Context, step: Step, value: Any) -> Any:
@@ -59,10 +59,10 @@ def _argument(context: Context, step: Step, value: Any) -> Any:
     return look_up(context, connection, value["from"])
 
 
-def _load_for(step: Step, settings: dict[str, Any]) -> FileLoad:
+def _load_for(step: Step, into: object) -> FileLoad:
     name = re.sub(r"[^a-z0-9]+", "_", step.name.lower()).strip("_")
     cells = {"name": name, "connection": _SOURCE, "path": "result.parquet", "settle": "0"}
-    cells |= {"mode": "replace", **{key: str(value) for key, value in settings.items()}}
+    cells |= {"mode": "replace", "into": str(into or name)}
     return FileLoad.parse(Origin(step.origin.file, step.origin.line, cells))
 
 

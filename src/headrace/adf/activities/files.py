@@ -30,6 +30,7 @@ from headrace.columns import Column, Stream
 from headrace.errors import HeadraceError
 from headrace.formats import write_file
 from headrace.stores import Entry, MissingFileError, Store, open_store
+from headrace.stores.paths import clean, join
 
 
 def get_metadata(call: Call) -> object:
@@ -77,9 +78,8 @@ def delete(call: Call) -> object:
                 _delete_empty_folders(store, selected.root)
     output: Json = {"datasetName": dataset.name, "filesDeleted": len(deleted)}
     if log_address:
-        output["logPath"] = f"{setting(log_settings, 'path', 'string', '')}/{uuid4()}.csv".lstrip(
-            "/"
-        )
+        folder = clean(setting(log_settings, "path", "string", ""))
+        output["logPath"] = join(folder, f"{uuid4()}.csv")
         with open_store(log_address) as store:
             publish(store, output["logPath"], partial(_write_log, deleted), "", call.context.stop)
     return output

@@ -35,10 +35,8 @@ def databricks_notebook(call: Call) -> object:
 
 
 def synapse_notebook(call: Call) -> object:
-    name, given = (
-        clean(reference_name(call.settings, "notebook")),
-        members(call.settings, "parameters"),
-    )
+    name = clean(reference_name(call.settings, "notebook"))
+    given = members(call.settings, "parameters")
     parameters = {
         key: typed(each.get("value"), str(each.get("type")), f"Parameter '{key}'")
         for key, each in ((key, members(given, key)) for key in given)

@@ -17,11 +17,11 @@ from headrace.stores.web import WebClient
 
 def web(call: Call) -> object:
     (address, path), stop = _route(call), call.context.stop
-    timeout = (
-        timespan(call.settings, "httpRequestTimeout") or timedelta(minutes=1)
-    ).total_seconds()
+    limit = timespan(call.settings, "httpRequestTimeout") or timedelta(minutes=1)
     method = setting(call.settings, "method", "string", "GET")
-    with WebClient(address, timeout=timeout, pause=stop.sleep, stay_home=True) as client:
+    with WebClient(
+        address, timeout=limit.total_seconds(), pause=stop.sleep, stay_home=True
+    ) as client:
         response = send_json(client, method, path, _body(call), _headers(call))
         if not setting(call.settings, "turnOffAsync", "bool", False):
             response = await_result(client, response, stop)

@@ -10,8 +10,8 @@ from headrace.config.settings import Alert
 from headrace.connections.redaction import redact
 from headrace.errors import ConfigError
 from headrace.expressions import has_expression, to_text, validate
+from headrace.expressions.values import texts_in
 from headrace.loads.context import Context
-from headrace.runs.needs import texts_in
 from headrace.runs.outcome import Outcome, RunResult, causes
 
 # Teams refuses a message of over 28 KB.
