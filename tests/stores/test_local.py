@@ -42,7 +42,7 @@ def test_a_circle_of_links_is_named(local_place, tmp_path):
         local_place.open().find("**/*.csv")
 
 
-def test_what_a_killed_publish_leaves_is_never_found_and_can_be_removed(
+def test_what_a_killed_publish_leaves_is_never_found_and_goes_with_the_next(
     local_place, tmp_path, monkeypatch
 ):
     def die_halfway(_, draft):
@@ -55,8 +55,10 @@ def test_what_a_killed_publish_leaves_is_never_found_and_can_be_removed(
         with pytest.raises(KeyboardInterrupt):
             store.publish(tmp_path / "any", path)
     assert store.find("*") == []
-    store.delete_drafts("a.csv")
-    assert len(local_place.contents()) == 1
+    monkeypatch.undo()
+    (tmp_path / "any").write_bytes(b"whole")
+    local_place.open().publish(tmp_path / "any", "a.csv")
+    assert sorted(local_place.contents().values()) == [b"half", b"whole"]
 
 
 def test_finding_and_matching_agree_on_any_glob(local_place):

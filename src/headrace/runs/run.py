@@ -16,6 +16,7 @@ from headrace.runs.record import Record
 from headrace.runs.request import Request
 from headrace.runs.tasks import Tasks, Watcher
 from headrace.runs.tries import with_retries
+from headrace.scratch import remove_abandoned_folders
 
 
 class Run:
@@ -75,6 +76,8 @@ class Run:
         return result
 
     def _open(self) -> bool:
+        remove_abandoned_folders()
+
         def one_try(_: Context) -> Outcome:
             self.audit.open(self.request)
             return Outcome("warehouse", "run")

@@ -9,15 +9,16 @@ from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
-from tempfile import TemporaryDirectory
 from typing import Self
 
 from headrace.connections.address import Address
 from headrace.connections.redaction import explain
 from headrace.errors import HeadraceError, TransientError
+from headrace.scratch import scratch_folder
 from headrace.stores.paths import ANY_DEPTH, clean, glob_parts, has_wildcard, join, name_matches
 
 MAX_FOLDER_DEPTH = 32
+_DRAFT = ".headrace-"
 
 
 class MissingFileError(HeadraceError):
@@ -54,6 +55,7 @@ class Store(ABC):
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        self._old_drafts: dict[str, list[str]] = {}
 
     def check(self) -> None:
         """Raise unless the place can be reached and signed in to."""
@@ -97,12 +99,6 @@ class Store(ABC):
         """Remove an empty folder, if the store has it as a thing of its own."""
         with self._doing("delete", path), suppress(FileNotFoundError):
             self._delete_folder(clean(path))
-
-    def delete_drafts(self, path: str) -> None:
-        """Remove what a killed `publish` of this path left behind."""
-        for entry in self.children(clean(path).rpartition("/")[0]):
-            if entry.path.startswith(_draft_stem(clean(path))):
-                self.delete(entry.path)
 
     @abstractmethod
     def close(self) -> None: ...
@@ -148,6 +144,8 @@ class Store(ABC):
     @contextmanager
     def _draft_of(self, path: str) -> Iterator[str]:
         """A hidden name beside `path`, to write under before renaming."""
+        with suppress(HeadraceError):  # a drop folder may take files, and refuse to list them
+            self._delete_old_drafts(path)
         draft = f"{_draft_stem(path)}{token_hex(4)}.part"
         try:
             yield draft
@@ -155,6 +153,15 @@ class Store(ABC):
             with suppress(Exception):
                 self._delete(draft)
             raise
+
+    def _delete_old_drafts(self, path: str) -> None:
+        """Those of a killed `publish`. A folder is listed once, however many files it gets."""
+        if (folder := path.rpartition("/")[0]) not in self._old_drafts:
+            found = self.children(folder)
+            self._old_drafts[folder] = [each.path for each in found if each.name.startswith(_DRAFT)]
+        for draft in self._old_drafts[folder]:
+            if draft.startswith(_draft_stem(path)):
+                self.delete(draft)
 
     def _walk(self, folder: str, parts: list[str]) -> Iterator[Entry]:
         """Lists only the folders that the glob can reach."""
@@ -183,8 +190,8 @@ class Store(ABC):
 class RemoteStore(Store):
     @contextmanager
     def local_copy(self, path: str) -> Iterator[Path]:
-        with TemporaryDirectory(prefix="headrace-") as folder:
-            local = Path(folder, local_name(clean(path)))
+        with scratch_folder() as folder:
+            local = folder / local_name(clean(path))
             with self._doing("read", path):
                 self._download(clean(path), local)
             yield local
@@ -195,7 +202,7 @@ class RemoteStore(Store):
 
 def _draft_stem(path: str) -> str:
     folder, _, name = path.rpartition("/")
-    return join(folder, f".headrace-{sha256(name.encode()).hexdigest()[:12]}-")
+    return join(folder, f"{_DRAFT}{sha256(name.encode()).hexdigest()[:12]}-")
 
 
 def local_name(path: str) -> str:

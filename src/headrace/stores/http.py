@@ -5,7 +5,6 @@ import mimetypes
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NoReturn
 from urllib.parse import unquote
 
@@ -13,6 +12,7 @@ import httpx
 
 from headrace.connections.address import Address
 from headrace.errors import ConfigError
+from headrace.scratch import scratch_folder
 from headrace.stores.base import Entry, MissingFileError, Store, local_name
 from headrace.stores.paging import leads_on
 from headrace.stores.paths import clean
@@ -53,8 +53,8 @@ class HttpStore(Store):
 
     @contextmanager
     def local_copy(self, path: str) -> Iterator[Path]:
-        with TemporaryDirectory(prefix="headrace-") as folder:
-            yield self._download(path, Path(folder))
+        with scratch_folder() as folder:
+            yield self._download(path, folder)
 
     def is_first_page(self, path: str) -> bool:
         return self._first_pages.get(path, False)

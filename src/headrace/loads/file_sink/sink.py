@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from headrace.columns import Stream, TablePath
 from headrace.config.outputs import ENDINGS, ending_of
@@ -25,6 +24,7 @@ from headrace.loads.delivery import Changes, Delivery, Known, Sink
 from headrace.loads.file_sink import names, rows
 from headrace.loads.job import Job
 from headrace.loads.staging import StagingSink
+from headrace.scratch import scratch_folder
 from headrace.sql import Name, Sql, Value
 from headrace.stores import Store, open_store
 
@@ -106,7 +106,6 @@ class FileSink(Sink):
             EXPORTS.insert(job.warehouse, replace(export, state=WRITTEN))
             job.run_hook(job.load.after_sql)
             save_progress(changes := Changes(count, outputs=[export.path]))
-            store.delete_drafts(export.path)
             store.publish(local, export.path)
         return changes
 
@@ -127,9 +126,7 @@ class FileSink(Sink):
     def _write_from_outbox(self, store: Store, export: Export) -> str:
         job, path = self._job, export.path
         with self._alone_with(export):
-            if export.state == NAMED:
-                store.delete_drafts(path)
-            else:
+            if export.state != NAMED:
                 path = path if export.is_snapshot else self._unused(store, export)
                 self._update(export, state=NAMED, path=path)
             if export.is_snapshot or store.stat(path) is None:
@@ -184,6 +181,6 @@ class FileSink(Sink):
     def _local_file(self, stream: Stream, path: str) -> Iterator[tuple[Path, int]]:
         """The rows in a temporary file of the format that `path` names, and their number."""
         format, delimiter = ENDINGS[ending_of(path)]
-        with TemporaryDirectory(prefix="headrace-") as folder:
-            local, quote_all = Path(folder, f"rows{ending_of(path)}"), self._job.load.quote_all
+        with scratch_folder() as folder:
+            local, quote_all = folder / f"rows{ending_of(path)}", self._job.load.quote_all
             yield local, write_file(local, stream, format, delimiter=delimiter, quote_all=quote_all)

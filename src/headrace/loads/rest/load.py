@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from hashlib import sha256
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from headrace.config.paging import Paging
 from headrace.config.work import FileLoad
@@ -20,6 +18,7 @@ from headrace.loads.job import Attempt, Job
 from headrace.loads.rest.records import Records
 from headrace.loads.rest.window import GreatestMark
 from headrace.loads.tables.marks import is_before
+from headrace.scratch import scratch_folder
 from headrace.stores.http import url_below
 from headrace.stores.paging import Page, read_pages
 from headrace.stores.web import WebClient, with_query
@@ -58,7 +57,7 @@ class _RestLoad:
         since = self._since(state)
         stored = state.mark if state else None
         greatest = GreatestMark(load, load.watermark_column or "", stored)
-        page_file = Path(stack.enter_context(TemporaryDirectory(prefix="headrace-")), "page.json")
+        page_file = stack.enter_context(scratch_folder()) / "page.json"
         reading = None
         for page in self._pages(since):
             self._context.stop.check()
