@@ -22,7 +22,23 @@ def reuse_database(shop, prefect_server):
     return copy
 
 
-def test_a_schedule_fires_and_a_run_by_hand_shows_too(shop, prefect_server):
+def leave_a_run_under_way(api, schedule):
+    """As a power cut does."""
+
+    def post(path, **body):
+        return httpx.post(f"{api.url}/{path}", json=body, timeout=60).raise_for_status().json()
+
+    flow = post("flows/", name="headrace-run")["id"]
+    settings = {"tags": ["schedules.csv"], "concurrency_limit": 1}
+    deployment = post("deployments/", name=schedule, flow_id=flow, **settings)["id"]
+    run = post(f"deployments/{deployment}/create_flow_run")["id"]
+    post(f"flow_runs/{run}/set_state", state={"type": "PENDING"})
+    assert api.get(f"deployments/{deployment}")["global_concurrency_limit"]["active_slots"] == 1
+    return run
+
+
+def test_a_schedule_fires_even_after_a_crash_and_a_run_by_hand_shows_too(shop, prefect_server):
+    lost = leave_a_run_under_way(prefect_server, "often")
     reuse_database(shop, prefect_server)
     shop.configure("tables", table("a", tags="often"), table("b"))
     shop.configure("schedules", {"name": "often", "cron": "* * * * * */10", "select": "tag:often"})
@@ -34,6 +50,8 @@ def test_a_schedule_fires_and_a_run_by_hand_shows_too(shop, prefect_server):
         done = {"state": {"type": {"any_": ["COMPLETED"]}}, "tags": {"all_": ["auto-scheduled"]}}
         fired = eventually(lambda: api.find("flow_runs", flow_runs=done), 180)[0]
         assert list(api.tasks(fired["id"], 1)) == ["a"]
+        assert fired["start_time"][:19] >= fired["expected_start_time"][:19]
+        assert api.get(f"flow_runs/{lost}")["state_type"] == "CRASHED"
         by_hand = headrace.load("b", project=shop.root)
         assert by_hand.url.startswith(origin)
         assert list(api.tasks(by_hand.run_id, 1)) == ["b"]
@@ -45,11 +63,8 @@ def test_a_schedule_fires_and_a_run_by_hand_shows_too(shop, prefect_server):
     finally:
         process.send_signal(signal.SIGINT)
         said = process.communicate(timeout=120)[0]
-    assert (process.returncode, said.splitlines()[-1], "Traceback" in said) == (
-        0,
-        "Stopped.",
-        False,
-    )
+    assert (process.returncode, said.splitlines()[-1]) == (0, "Stopped.")
+    assert "Traceback" not in said
     with pytest.raises(httpx.ConnectError):
         httpx.get(origin)
     assert ("often",) in shop.rows("select name from ctl.runs where status = 'succeeded'")

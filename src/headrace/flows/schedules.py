@@ -7,10 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import RunnerDeployment
 from prefect.runner import Runner
 from prefect.schedules import Cron
+from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from headrace.config.settings import Schedule
@@ -32,15 +37,29 @@ def serve_deployments(wanted: list[RunnerDeployment], on_ready: Callable[[], Non
     """Until Ctrl-C or SIGTERM, which stop the runs under way and pause the schedules."""
     with get_client(sync_client=True) as client:
         for old in client.read_deployments():
-            if _TAG in old.tags and old.name not in {each.name for each in wanted}:
-                client.delete_deployment(old.id)
-    runner = Runner("headrace", query_seconds=POLL_SECONDS)
+            if _TAG in old.tags:
+                _end_lost_runs(client, old)
+                if old.name not in {each.name for each in wanted}:
+                    client.delete_deployment(old.id)
+    # By default a run may start ten seconds early, which at midnight is the wrong day.
+    runner = Runner("headrace", query_seconds=POLL_SECONDS, prefetch_seconds=0)
     for deployment in wanted:
         runner.add_deployment(deployment)
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, runner.handle_sigterm)
     on_ready()
     asyncio.run(runner.start())
+
+
+def _end_lost_runs(client: SyncPrefectClient, deployment: DeploymentResponse) -> None:
+    """A run that died with the last server still holds its slot, which cancels every later one."""
+    under_way = {"any_": ["PENDING", "RUNNING", "CANCELLING"]}
+    lost = {"deployment_id": {"any_": [deployment.id]}, "state": {"type": under_way}}
+    for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(lost)):
+        client.set_flow_run_state(run.id, Crashed(message="Its server ended early."), force=True)
+    if limit := deployment.global_concurrency_limit:
+        freed = GlobalConcurrencyLimitUpdate(active_slots=0)
+        client.update_global_concurrency_limit(limit.name, freed)
 
 
 def _deployment(project: Project, name: str, row: Schedule | None) -> RunnerDeployment:
