@@ -71,7 +71,12 @@ def test_a_schedule_fires_even_after_a_crash_and_a_run_by_hand_shows_too(shop, p
 
 
 def test_the_prefect_flag_starts_a_server_that_keeps_every_task(shop, prefect_server):
+    from prefect import settings
+    from prefect.events import emit_event
+
     database = reuse_database(shop, prefect_server)
+    with settings.temporary_settings({settings.PREFECT_API_URL: prefect_server.url}):
+        emit_event("earlier.work", {"prefect.resource.id": "on another server"})
     shop.configure("tables", *[table(f"t{n}", table="a") for n in range(20)])
     result = headrace.load(prefect=True, project=shop.root)
     with closing(sqlite3.connect(database)) as kept:

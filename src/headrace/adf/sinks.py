@@ -5,7 +5,6 @@ import shutil
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from headrace import formats
@@ -19,6 +18,7 @@ from headrace.columns import Stream
 from headrace.databases.warehouse import Warehouse
 from headrace.expressions import to_json
 from headrace.loads.stop import Stop
+from headrace.scratch import scratch_folder
 from headrace.stores import Store
 
 Writer = Callable[[Path], object]
@@ -89,7 +89,7 @@ def records_writer(dataset: Dataset, sink: Json, records: Iterable[Any]) -> Writ
 
 def publish(store: Store, path: str, write: Writer, compression: str, stop: Stop) -> int:
     """Gives the file's size."""
-    with TemporaryDirectory(prefix="headrace-") as folder:
+    with scratch_folder() as folder:
         local, packed = Path(folder, "rows"), Path(folder, "packed")
         write(local)
         if compression == "gzip":

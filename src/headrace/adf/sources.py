@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
@@ -26,6 +25,7 @@ from headrace.columns import Stream
 from headrace.databases.base import Selection
 from headrace.errors import HeadraceError
 from headrace.expressions import parse_json, to_json, to_text
+from headrace.scratch import scratch_folder
 from headrace.sql import Name
 from headrace.stores import open_store
 from headrace.stores.base import local_name
@@ -46,8 +46,8 @@ def open_files(call: Call, dataset: Dataset) -> Iterator[Iterator[File]]:
     source = members(call.settings, "source")
     own = source | members(source, "storeSettings")
     if dataset.address.scheme in ("http", "https") or dataset.type == REST:
-        with TemporaryDirectory(prefix="headrace-") as folder:
-            yield _downloads(call, dataset, dataset.settings | own, Path(folder))
+        with scratch_folder() as folder:
+            yield _downloads(call, dataset, dataset.settings | own, folder)
         return
     moves = setting(own, "deleteFilesAfterCompletion", "bool") and call.activity.type == "Copy"
     if moves:

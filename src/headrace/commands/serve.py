@@ -40,5 +40,5 @@ def serve(
         api = stack.enter_context(running_server(home, port))
         stack.enter_context(using(api))
         stack.callback(note.unlink, missing_ok=True)
-        note.write_text(api.url)
+        note.write_text(api.url, "utf-8")
         serve_deployments(wanted, lambda: on_ready(api.url.removesuffix("/api"), opened))

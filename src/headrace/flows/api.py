@@ -45,7 +45,7 @@ def known_api(project: Project) -> Api | None:
             remember_secret(secret)
         return Api(url, secrets)
     with suppress(OSError):
-        if answers(served := Api(serve_note(project).read_text())):
+        if answers(served := Api(serve_note(project).read_text("utf-8"))):
             return served
     home = Path(environment.get("PREFECT_HOME", "~/.prefect")).expanduser()
     profiles = Path(environment.get("PREFECT_PROFILES_PATH", home / "profiles.toml"))

@@ -1,8 +1,9 @@
 """Sends a run's loads to a Dask cluster. Steps and dbt stay on the machine that leads the run."""
 
+import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from headrace.connections.project import Project
 from headrace.connections.redaction import explain, redact
 from headrace.errors import HeadraceError
 from headrace.expressions import Scope
-from headrace.flows.logs import forward_logs
+from headrace.flows.logs import finish_reporting, forward_logs
 from headrace.flows.tasks import PrefectTasks, final_state
 from headrace.loads.context import Context
 from headrace.loads.sessions import Sessions
@@ -67,6 +68,11 @@ def _load_on_worker(name: str, work: Any) -> State[Any]:
 
 def _stop_on_worker(run_id: str, reason: str) -> None:
     _stops.setdefault(run_id, Stop()).request(reason)
+
+
+async def _end_on_worker(run_id: str) -> None:
+    _stops.pop(run_id, None)
+    await asyncio.to_thread(finish_reporting)
 
 
 class DaskTasks(PrefectTasks):
@@ -136,4 +142,8 @@ def dask_tasks(address: str, has_page: bool) -> Iterator[DaskTasks]:
                 f"No Dask scheduler answers at {address} ({error}). Give its address, such as "
                 "tcp://host:8786."
             ) from None
-        yield tasks
+        try:
+            yield tasks
+        finally:
+            with suppress(OSError):
+                runner.client.run(_end_on_worker, tasks.run_id, on_error="ignore")

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefect import flow, settings
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.states import Failed
 
 from headrace.connections.project import Project
@@ -14,7 +12,7 @@ from headrace.connections.redaction import explain, redact
 from headrace.errors import HeadraceError, needs_extra
 from headrace.expressions import to_text
 from headrace.flows.api import URL, Api
-from headrace.flows.logs import forward_logs, quiet_console
+from headrace.flows.logs import finish_reporting, forward_logs, quiet_console
 from headrace.flows.tasks import PrefectTasks
 from headrace.runs.outcome import RunResult
 from headrace.runs.request import Request
@@ -55,8 +53,6 @@ def run_as_flow(
             problem = state.message
         except Exception as error:
             problem = explain(error)
-        APILogWorker.drain_all(timeout=30)
-        EventsWorker.drain_all(timeout=30)
     if not ended:
         raise HeadraceError(f"Prefect at {api.shown} did not start the run: {problem}")
     if isinstance(ended[0], Exception):
@@ -78,6 +74,11 @@ def flow_tasks(dask: str | None, has_page: bool = True) -> Iterator[Tasks]:
 
 @contextmanager
 def using(api: Api) -> Iterator[None]:
+    """Within the block Prefect reports to this API, and by its end has sent everything."""
+    finish_reporting(0)
     given = {URL: api.url, **api.secrets}
     with settings.temporary_settings({getattr(settings, n): text for n, text in given.items()}):
-        yield
+        try:
+            yield
+        finally:
+            finish_reporting()

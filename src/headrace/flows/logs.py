@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from prefect import get_run_logger
+from prefect.events.worker import EventsWorker
 from prefect.exceptions import MissingContextError
-from prefect.logging.handlers import PrefectConsoleHandler
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 
 from headrace.errors import HeadraceError
 
@@ -34,6 +35,12 @@ def forward_logs() -> None:
     logger.propagate = False  # Prefect's own handler on the root would print it again
     for name in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_is_news)
+
+
+def finish_reporting(seconds: float = 30) -> None:
+    """Send what is queued. Until then a process reports every task to the first API that it met."""
+    APILogWorker.drain_all(timeout=seconds)
+    EventsWorker.drain_all(timeout=seconds)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pathlib import Path
 from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError
 from headrace.flows.api import Api, answers, state_folder
+from headrace.steps.child import OWN_SESSION, end_with
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -63,8 +64,7 @@ def running_server(
             stdout=output,
             stderr=output,
             # Ctrl-C is for the runs, which need the server until they have stopped.
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            **OWN_SESSION,
         )
     try:
         api, deadline = Api(f"{origin}/api"), time.monotonic() + START_SECONDS
@@ -96,8 +96,6 @@ def _free(port: int) -> int:
 def _serve(port: int, parent: int) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
-
-    from headrace.steps.child import end_with
 
     end_with(parent)
     app = create_app(final=True)

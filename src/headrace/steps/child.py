@@ -13,11 +13,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from headrace.errors import HeadraceError
 from headrace.loads.stop import Stop
+from headrace.scratch import scratch_folder
+
+OWN_SESSION: dict[str, Any] = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+"""Arguments of Popen for a child that Ctrl-C must not reach."""
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +37,7 @@ def call_in_child(
 ) -> Any:
     """`target` is ``file.py:function`` or ``module:function``. What it prints is logged."""
     last_lines: deque[str] = deque(maxlen=5)
-    with TemporaryDirectory(prefix="headrace-") as folder:
+    with scratch_folder() as folder:
         call, reply = Path(folder, "call"), Path(folder, "reply")
         with call.open("wb") as file:
             pickle.dump((target, dict(arguments), os.getpid()), file)
@@ -44,18 +50,18 @@ def call_in_child(
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,
+            **OWN_SESSION,
         )
         relay = threading.Thread(
             target=copy_context().run, args=[_relay, child.stdout, last_lines], daemon=True
         )
         relay.start()
         try:
-            with stop.cancelling(lambda: _end(child)):
+            with stop.cancelling(lambda: _end(child.pid)):
                 child.wait()
         finally:
             if child.poll() is None:
-                _end(child)
+                _end(child.pid)
                 child.wait()
         relay.join(1)  # a process that it started may still hold the pipe
         stop.check()
@@ -74,10 +80,15 @@ def end_with(parent: int) -> None:
     """Called in a child that leads its own session, so that it does not outlive a killed run."""
 
     def watch() -> None:
-        while sys.platform != "win32":
-            if os.getppid() != parent:
-                os.killpg(0, signal.SIGKILL)
-            time.sleep(0.5)
+        if sys.platform == "win32":
+            import _winapi
+
+            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent)
+            _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
+        else:
+            while os.getppid() == parent:
+                time.sleep(0.5)
+        _end(os.getpid())
 
     threading.Thread(target=watch, daemon=True).start()
 
@@ -88,10 +99,10 @@ def _relay(lines: Iterable[str], last_lines: deque[str]) -> None:
         log.info("%s", line.rstrip())
 
 
-def _end(child: "subprocess.Popen[str]") -> None:
-    """End the child and whatever it started."""
+def _end(pid: int) -> None:
+    """End a child and whatever it started."""
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True)
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
     else:
         with suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGKILL)
+            os.killpg(pid, signal.SIGKILL)

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from headrace.config.rows import Origin
@@ -13,6 +12,7 @@ from headrace.errors import HeadraceError
 from headrace.expressions import has_expression, render
 from headrace.loads.context import Context
 from headrace.loads.runner import run_load
+from headrace.scratch import scratch_folder
 from headrace.steps.child import call_in_child
 
 _SOURCE = "python"
@@ -70,10 +70,10 @@ def _stage(context: Context, load: FileLoad, table: Any) -> dict[str, Any]:
     """As a load of one file, so that the table is replaced at once and models can follow it."""
     from pyarrow import parquet
 
-    with TemporaryDirectory(prefix="headrace-") as folder:
+    with scratch_folder() as folder:
         parquet.write_table(table, Path(folder, load.path))
         config = replace(
-            context.project.config, connections=(Connection(name=_SOURCE, url=folder),)
+            context.project.config, connections=(Connection(name=_SOURCE, url=str(folder)),)
         )
         project = replace(context.project, config=config)
         result = run_load(load, replace(context, project=project, backfill=None))

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from headrace.adf.datasets import linked_address
 from headrace.adf.definitions import Json, members, reference_name
@@ -13,6 +12,7 @@ from headrace.adf.settings import setting, typed
 from headrace.connections.address import Address
 from headrace.errors import ConfigError
 from headrace.expressions import parse_json, to_text
+from headrace.scratch import scratch_folder
 from headrace.steps.notebook import local_notebook, run_notebook
 from headrace.stores.paths import clean
 
@@ -45,13 +45,13 @@ def synapse_notebook(call: Call) -> object:
     if address.scheme != "file":
         value = _run(call, address, f"/{address.path}/{name}".replace("//", "/"), parameters)
         return _output(to_text(value["runOutput"]))
-    with TemporaryDirectory(prefix="headrace-") as folder:
+    with scratch_folder() as folder:
         result, copy = Path(folder, "result.txt"), Path(folder, f"{Path(name).name}.ipynb")
         cells = [_cell(_UTILITIES.format(result=str(result))), *_cells(Path(address.path), name)]
         kernel = {"name": "python3", "language": "python", "display_name": "Python"}
         notebook = {"nbformat": 4, "nbformat_minor": 2, "metadata": {"kernelspec": kernel}}
         copy.write_text(json.dumps(notebook | {"cells": cells}), encoding="utf-8")
-        _run(call, replace(address, path=folder), copy.name, parameters)
+        _run(call, replace(address, path=str(folder)), copy.name, parameters)
         return _output(result.read_text(encoding="utf-8") if result.exists() else None)
 
 
