@@ -49,7 +49,7 @@ def from_postgres(warehouse):
                 warehouse.execute(f"create table stg.{table} ({COLUMNS})")
                 warehouse.from_arrow(cursor.fetch_record_batch()).insert_into(f"stg.{table}")
                 continue
-            (mark,) = warehouse.execute(f"select max(updated_at) from stg.{table}").fetchone()
+            (mark,) = warehouse.execute(f"select max(updated_at) from stg.{table}").fetchall()[0]
             cursor.execute(f"select * from {table} where updated_at > '{mark}'")
             if len(changed := cursor.fetch_arrow_table()):
                 warehouse.register("changed", changed)
