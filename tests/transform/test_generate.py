@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+import headrace
 from headrace.connections.project import Project
 from headrace.transform.lint import lint_models
 from tests.fixtures.transform import statuses
@@ -95,3 +96,17 @@ def test_awkward_names_build_and_pass_the_linter(post):
     post.write("dbt_project/models/untidy.sql", "SELECT 1 as one\n")
     (problem,) = lint_models(Project.open(post.root))
     assert "untidy.sql:1: Keywords must be lower case" in problem
+
+
+def test_loads_that_a_lookup_makes_get_models(dbt_sandbox):
+    sandbox = dbt_sandbox
+    sandbox.sqlite("create table sale (id integer primary key); insert into sale values (1)")
+    sandbox.configure("connections", {"name": "db", "url": "sqlite:///source.db"})
+    regions = {"name": "regions", "kind": "lookup", "connection": "db"}
+    sandbox.configure("steps", regions | {"call": "select 'eu' as name"})
+    row = {"connection": "db", "table": "sale", "for_each": "regions", "stage": "1"}
+    sandbox.configure("tables", row | {"name": "sale_@{item().name}", "history": "true"})
+    headrace.load(project=sandbox.root)
+    files = {file.path.name: file.path for file in sandbox.generate().files}
+    assert {path.stem for path in files.values()} == {"sale_eu", "det_sale_eu", "edw_sale_eu"}
+    assert "history_columns" in files["edw_sale_eu.sql"].read_text()

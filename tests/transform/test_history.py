@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from tests.fixtures.transform import statuses
 
-PRICES_VIEW = "{{ config(materialized='view') }} select code, price from {{ ref('edw_price') }}"
+PRICES = "{{ config(materialized='%s') }} select code, price from {{ ref('edw_price') }}"
 
 
 def deliver(sandbox, *lines, header="code,price", **options):
@@ -30,7 +30,9 @@ def test_history_outlives_new_types_reloads_and_full_refreshes(each_dbt_warehous
     sandbox.configure("files", load | {"history": "true"})
     deliver(sandbox, "a,1", "A,2", "c,3")
     sandbox.generate()
-    sandbox.write("dbt_project/models/prices.sql", PRICES_VIEW)
+    # Babelfish cannot retype a column that a view selects.
+    kind = "table" if sandbox.is_on_babelfish else "view"
+    sandbox.write("dbt_project/models/prices.sql", PRICES % kind)
     assert sandbox.run().status == "succeeded"
 
     deliver(sandbox, "a,10", "A,2", "d,4")

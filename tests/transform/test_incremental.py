@@ -3,8 +3,10 @@
 import json
 import random
 from datetime import datetime, timedelta
+from itertools import count
 
 import headrace
+from tests.fixtures.transform import statuses
 
 SEED = 7
 # Each round brings values that the column's type so far cannot hold.
@@ -20,6 +22,17 @@ FILES = {
     "swapped": {"path": "swapped_*.json", "on_change": "replace"},
 }
 STAGED = [*TABLES, *FILES, "merged__lines"]
+
+SEAT = """{{ config(materialized='incremental') }}
+with staged as ({{ new_rows(source('stg', 'seat')) }})
+select id, code, hall, place, _row_id from staged"""
+SEAT_TESTS = """
+sources: [{name: stg, tables: [{name: seat}]}]
+models:
+  - name: seat
+    data_tests: [{unique_key: {name: apart, arguments: {columns: [hall, place]}}}]
+    columns: [{name: code, data_tests: [{not_null: {name: filled}}, {unique: {name: single}}]}]
+"""
 
 
 class Sources:
@@ -133,3 +146,35 @@ def test_incremental_equals_full_refresh(each_dbt_warehouse):
     incremental = {table: sandbox.table(f"edw.edw_{table}") for table in STAGED}
     assert sandbox.dbt("run", "--full-refresh").success
     assert incremental == {table: sandbox.table(f"edw.edw_{table}") for table in STAGED}
+
+
+def test_key_tests_read_only_untested_rows_and_miss_no_repeat(each_dbt_warehouse):
+    sandbox = each_dbt_warehouse
+    sandbox.configure("connections", {"name": "drop", "url": "drop"})
+    load = {"name": "seat", "connection": "drop", "path": "*.csv", "key": "id", "settle": "0"}
+    sandbox.configure("files", load)
+    sandbox.write("dbt_project/models/seat.sql", SEAT)
+    sandbox.write("dbt_project/models/seat.yml", SEAT_TESTS)
+    numbers = count()
+
+    def failures(*lines, **options):
+        if lines:
+            sandbox.write(f"drop/{next(numbers)}.csv", "\n".join(["id,code,hall,place", *lines]))
+        tests = statuses(sandbox.run(**options), "test")
+        assert len(tests) == 3
+        return {name for name, status in tests.items() if status != "succeeded"}
+
+    assert failures("1,a,x,1", "2,b,,2", "3,c,x,3") == set()
+    # Only a test of every row can find this, since no load brought it.
+    sandbox.execute("update edw.seat set code = null where id = 3")
+    assert failures("4,d,x,4") == set()
+    assert failures("5,a,,2") == {"single", "apart"}
+    assert failures("6,,y,6") == {"single", "apart", "filled"}
+    sandbox.execute("update edw.seat set code = 'c' where id = 3")
+    assert failures("5,e,x,5", "6,f,y,6") == set()
+
+    sandbox.execute("update edw.seat set code = null where id = 3")
+    assert failures(all_models=True) == {"filled"}
+    sandbox.edit("models/seat.sql", "id, code,", "id, nullif(code, 'b') as code, 1 as one,")
+    sandbox.edit("models/seat.sql", "hall, place,", "hall, 0 as place,")
+    assert failures() == {"filled", "apart"}

@@ -120,21 +120,6 @@
 {%- endmacro %}
 
 
-{# Lets a build find the rows to delete without reading the whole table. #}
-{% macro headrace_index_row_ids(relation) %}
-    {% do adapter.dispatch('headrace_index_row_ids')(relation) %}
-{% endmacro %}
-
-{% macro default__headrace_index_row_ids(relation) %}
-{% endmacro %}
-
-{% macro postgres__headrace_index_row_ids(relation) %}
-    {% call statement('index') %}
-        create index if not exists row_ids_{{ local_md5(relation.identifier) }} on {{ relation }} (_row_id)
-    {% endcall %}
-{% endmacro %}
-
-
 {# Statements as one script that commits whole or not at all. #}
 {% macro headrace_atomically(statements) %}
     {{ return(adapter.dispatch('headrace_atomically')(statements)) }}

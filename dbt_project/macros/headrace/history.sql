@@ -13,7 +13,13 @@
     {% set carried = columns | rejectattr('name', 'in', ['_valid_from', '_valid_to']) | list %}
     {% set values = carried | rejectattr('name', 'in', ['_row_id', '_load_id', '_loaded_at', '_source']) | list %}
     {% set is_current = old ~ '._valid_to is null' %}
-    {% set is_same_key = is_current ~ ' and ' ~ headrace_same(old, 'delta', key) %}
+    {% set has_key %}
+        {%- for part in headrace_never_null(key | rejectattr('dtype', 'eq', 'json') | map(attribute='quoted') | list, delta) %}
+            {{ old }}.{{ part }} = delta.{{ part }} and
+        {%- endfor %}
+        {{ headrace_same(old, 'delta', key) }}
+    {%- endset %}
+    {% set is_same_key = is_current ~ ' and ' ~ has_key %}
 
     {# The same staged row, or the same values as after --full, is still the same version. #}
     {% set keep_unchanged %}
@@ -43,7 +49,7 @@
         {% set close_absent %}
             update {{ table }} set _valid_to = {{ headrace_utc_now() }}
             where {{ is_current }}
-                and not exists (select 1 from {{ delta }} as delta where {{ headrace_same(old, 'delta', key) }})
+                and not exists (select 1 from {{ delta }} as delta where {{ has_key }})
         {% endset %}
         {% do statements.append(close_absent) %}
     {% endif %}

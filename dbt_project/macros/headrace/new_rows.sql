@@ -16,15 +16,15 @@
 {%- endmacro %}
 
 
-{# The upper bound is the greatest bigint. Given a range, PostgreSQL uses the index. #}
 {% macro headrace_unconsumed() -%}
-    where _row_id between (
-        select {{ headrace_first_row_after('coalesce(max(consumed), 0)') }}
-        from {{ headrace_ctl('model_progress') }} where {{ headrace_is_this_model() }}
-    ) and 9223372036854775807
+    {%- set consumed -%}
+        (select coalesce(max(consumed), 0) from {{ headrace_ctl('model_progress') }} where {{ headrace_is_this_model() }})
+    {%- endset -%}
+    where {{ headrace_rows_after(consumed) }}
 {%- endmacro %}
 
 
-{% macro headrace_first_row_after(load_id) -%}
-    ({{ load_id }} + 1) * 10000000000
+{# The upper bound is the greatest bigint. Given a range, PostgreSQL uses the index. #}
+{% macro headrace_rows_after(load_id) -%}
+    _row_id between ({{ load_id }} + 1) * 10000000000 and 9223372036854775807
 {%- endmacro %}

@@ -20,6 +20,9 @@
         {% set signature = local_md5(model.compiled_code ~ inputs | map(attribute='shape') | join) %}
         {% set continues = last and last.signature == signature and 0 < last.consumed <= pending
             and is_incremental() and not inputs | selectattr('was_reloaded') | list %}
+        {% if not continues and load_relation(this) %}
+            {% do adapter.dispatch('headrace_drop_indexes')() %}
+        {% endif %}
         {% set row = {
             'model_name': headrace_model_name(model),
             'signature': headrace_literal(signature),
@@ -42,6 +45,7 @@
 
 {% macro headrace_close_window() %}
     {% if headrace_keeps_progress() %}
+        {% do adapter.dispatch('headrace_create_indexes')() %}
         update {{ headrace_ctl('model_progress') }} set consumed = pending where {{ headrace_is_this_model() }}
     {% endif %}
 {% endmacro %}

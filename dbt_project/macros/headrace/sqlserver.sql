@@ -119,14 +119,3 @@
         {{ ' + ' if not loop.last }}
     {%- endfor -%}
 {%- endmacro %}
-
-
-{% macro sqlserver__headrace_index_row_ids(relation) %}
-    {% call statement('index') %}
-        if not exists (
-            select 1 from sys.indexes
-            where object_id = object_id({{ headrace_literal(relation.include(database=false) | string) }}) and name like 'ix[_]row[_]id%'
-        )
-            create index ix_row_id on {{ relation.include(database=false) }} (_row_id)
-    {% endcall %}
-{% endmacro %}

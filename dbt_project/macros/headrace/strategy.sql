@@ -8,7 +8,7 @@
     {% set statements = [] %}
     {% if window.consumed %}
         {# A load that committed during this build is left whole for the next. #}
-        {% do statements.append('delete from ' ~ delta ~ ' where _row_id >= ' ~ headrace_first_row_after(window.pending)) %}
+        {% do statements.append('delete from ' ~ delta ~ ' where ' ~ headrace_rows_after(window.pending)) %}
     {% endif %}
     {% set change = headrace_extend_history if model.config.meta.history_key else headrace_replace_rows %}
     {{ return(headrace_atomically(statements + change(table, delta, window))) }}
@@ -31,12 +31,9 @@
         {% endcall %}
         {% do create_indexes(table) %}
     {% endif %}
-    {% if window.consumed %}
-        {% do headrace_index_row_ids(table) %}
-    {% endif %}
     {% set outdated %}
         {%- if window.consumed %}
-            delete from {{ table }} where _row_id >= {{ headrace_first_row_after(window.consumed) }};
+            delete from {{ table }} where {{ headrace_rows_after(window.consumed) }};
             delete from {{ table }} where _row_id in (select row_id from ({{ headrace_removals(window) }}) as gone)
         {%- else %}
             delete from {{ table }}

@@ -5,14 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from headrace.commands.opening import opened
 from headrace.config.tables import select as select_work
 from headrace.config.work import Load
-from headrace.connections.project import Project
-from headrace.control.definitions import DEFINITIONS
 from headrace.control.staged import STAGED_TABLES
 from headrace.databases.warehouse import Warehouse
 from headrace.expressions import has_expression
-from headrace.loads.sessions import Sessions
 from headrace.loads.staging.family import Family
 from headrace.scaffold import MACROS
 from headrace.sql import Name
@@ -33,14 +31,10 @@ def generate(
     target: str | None = None,
 ) -> Generated:
     """Files that it wrote earlier are brought up to date, unless they have been edited."""
-    opened = Project.open(project, target)
-    loads = [load for load in select_work(opened.config.loads, select) if not load.writes_files]
-    writer = Writer(Layout(opened.profile.dbt_folder))
-    with Sessions(opened) as sessions, sessions.warehouse() as warehouse:
+    with opened(project, target, run_lookups=True) as context, context.warehouse() as warehouse:
+        writer = Writer(Layout(context.project.profile.dbt_folder))
+        loads = [x for x in select_work(context.project.config.loads, select) if not x.writes_files]
         tables = [table for load in loads for table in _tables(warehouse, load, writer.notices)]
-        if not select:
-            for name in _provided_loads(warehouse, opened):
-                tables += _staged_tables(warehouse, name, history=False)
     for table in tables:
         writer.write_models(table)
     writer.write_macros(MACROS)
@@ -48,7 +42,10 @@ def generate(
 
 
 def _tables(warehouse: Warehouse, load: Load, notices: list[str]) -> list[Table]:
-    if tables := list(_staged_tables(warehouse, load.name, load.history)):
+    if has_expression(load.name):
+        notices.append(f"Load '{load.name}' has no fixed name, so its models are yours to write.")
+        return []
+    if tables := list(_staged_tables(warehouse, load)):
         if load.history and not tables[0].key:
             notices.append(
                 f"Load '{load.name}' has no key, so it can keep no history. Give it one."
@@ -68,17 +65,9 @@ def _tables(warehouse: Warehouse, load: Load, notices: list[str]) -> list[Table]
     return [Table(load.name, load.staged_table, load.name)]
 
 
-def _staged_tables(warehouse: Warehouse, load: str, history: bool) -> Iterator[Table]:
-    roots = STAGED_TABLES.select(warehouse, load_name=load, path="[]")
+def _staged_tables(warehouse: Warehouse, load: Load) -> Iterator[Table]:
+    roots = STAGED_TABLES.select(warehouse, load_name=load.name, path="[]")
     for root in roots:
-        family = Family.read(warehouse, Name(root.schema_name, root.table_name), load)
-        name = load if len(roots) == 1 else re.sub(r"\W", "_", root.table_name.lower())
-        yield from tables_of(family, name, history)
-
-
-def _provided_loads(warehouse: Warehouse, project: Project) -> list[str]:
-    """Loads that came from a lookup, and so have no config row."""
-    if not any(step.provides for step in project.config.steps):
-        return []
-    ran = {row.load_name for row in DEFINITIONS.select(warehouse, project=project.name)}
-    return sorted(ran - {load.name for load in project.config.loads})
+        family = Family.read(warehouse, Name(root.schema_name, root.table_name), load.name)
+        name = load.name if len(roots) == 1 else re.sub(r"\W", "_", root.table_name.lower())
+        yield from tables_of(family, name, load.history)

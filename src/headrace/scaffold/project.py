@@ -56,7 +56,7 @@ def write_project(root: Path, with_example: bool) -> None:
         (root / FOLDER).mkdir()
         for kind in KINDS:
             columns = dict.fromkeys([*kind.required_columns(), *kind.column_names()])
-            (root / FOLDER / f"{kind.TABLE}.csv").write_text(",".join(columns) + "\n")
+            (root / FOLDER / f"{kind.TABLE}.csv").write_text(",".join(columns) + "\n", "utf-8")
     # DuckDB makes its file, but not the folder.
     (root / "data").mkdir(exist_ok=True)
     (root / "data" / ".gitkeep").touch()

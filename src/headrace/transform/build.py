@@ -7,12 +7,14 @@ from typing import Any
 from headrace.connections.redaction import redact
 from headrace.control.locks import locked
 from headrace.control.models import BUILDS, MODEL_PROGRESS, Build
-from headrace.control.table import utc_now
+from headrace.control.table import ControlTable, utc_now
+from headrace.databases.warehouse import Warehouse
 from headrace.loads.context import Context
 from headrace.sql import Sql, Value
 from headrace.transform.graph import TESTS, Graph, read_graph
 from headrace.transform.invocation import Dbt, DbtError
 from headrace.transform.manifest import all_nodes, depends_only_on
+from headrace.transform.narrowing import Progress, narrow_tests, progress_of
 from headrace.transform.plan import Plan, WarehouseState
 from headrace.transform.results import NodeResult, Status
 from headrace.transform.seeds import write_seeds
@@ -96,15 +98,20 @@ def _build(
         on_result(results[node_id])
 
     # Forgotten first, so that whatever a crash leaves unbuilt is built by the next run.
-    _forget(context, plan.stale)
+    with context.warehouse() as warehouse:
+        _delete(warehouse, BUILDS, "node", plan.stale)
+        if not plan.everything:
+            narrow_tests(dbt.manifest, plan.graph, _progress(warehouse))
     context.sessions.disconnect()
     dbt.build(plan.due, on_finished)
     for node_id in plan.due:
         if node_id not in results:
             node = plan.graph[node_id]
             results[node_id] = NodeResult(node.name, node.kind, "failed", "dbt did not run it.")
-    passed = [n for n in plan.due if results[n].status in ("succeeded", "warned")]
-    _remember(context, plan, {node_id: nodes[node_id] for node_id in passed})
+    passed = [nodes[n] for n in plan.due if results[n].status in ("succeeded", "warned")]
+    with context.warehouse() as warehouse:
+        known = _remember(warehouse, plan, passed)
+        _note_tested(warehouse, plan, [nodes[n] for n in known if results[n].status != "warned"])
 
 
 def _why_skipped(node_id: str, graph: Graph, results: dict[str, NodeResult]) -> str:
@@ -119,25 +126,37 @@ def _why_skipped(node_id: str, graph: Graph, results: dict[str, NodeResult]) -> 
     return "dbt stopped early"
 
 
-def _forget(context: Context, node_ids: list[str]) -> None:
-    with context.warehouse() as warehouse:
-        for start in range(0, len(node_ids), _IDS_PER_STATEMENT):
-            listed = Sql.join(", ", map(Value, node_ids[start : start + _IDS_PER_STATEMENT]))
-            BUILDS.delete(warehouse, Sql("node in (", listed, ")"))
+def _delete(warehouse: Warehouse, table: ControlTable[Any], column: str, ids: list[str]) -> None:
+    for start in range(0, len(ids), _IDS_PER_STATEMENT):
+        listed = Sql.join(", ", map(Value, ids[start : start + _IDS_PER_STATEMENT]))
+        table.delete(warehouse, Sql(f"{column} in (", listed, ")"))
 
 
-def _remember(context: Context, plan: Plan, passed: dict[str, Any]) -> None:
-    with context.warehouse() as warehouse:
-        builds = [
-            Build(node_id, fingerprint, utc_now())
-            for node_id, node in passed.items()
-            if (fingerprint := plan.fingerprints[node_id])
-            and (
-                node_id in plan.live
-                or depends_only_on(node, _tables_of(node_id, plan.graph), warehouse.dialect.name)
-            )
-        ]
-        BUILDS.insert(warehouse, *builds)
+def _remember(warehouse: Warehouse, plan: Plan, passed: list[Any]) -> list[str]:
+    """Gives the nodes whose result depends on nothing but their known inputs."""
+    builds = [
+        Build(node_id, fingerprint, utc_now())
+        for node in passed
+        if (fingerprint := plan.fingerprints[node_id := node.unique_id])
+        and (
+            node_id in plan.live
+            or depends_only_on(node, _tables_of(node_id, plan.graph), warehouse.dialect.name)
+        )
+    ]
+    BUILDS.insert(warehouse, *builds)
+    return [build.node for build in builds]
+
+
+def _note_tested(warehouse: Warehouse, plan: Plan, passed: list[Any]) -> None:
+    tests = [node_id for node_id in plan.due if plan.graph[node_id].kind == "test"]
+    _delete(warehouse, MODEL_PROGRESS, "model_name", tests)
+    progress = _progress(warehouse)
+    rows = (progress_of(node, plan.graph, progress) for node in passed)
+    MODEL_PROGRESS.insert(warehouse, *filter(None, rows))
+
+
+def _progress(warehouse: Warehouse) -> Progress:
+    return {row.model_name: row for row in MODEL_PROGRESS.select(warehouse)}
 
 
 def _tables_of(node_id: str, graph: Graph) -> set[str]:

@@ -14,6 +14,7 @@ from headrace.connections.redaction import redact
 from headrace.errors import HeadraceError
 from headrace.loads.stop import Stop
 from headrace.transform.graph import Graph
+from headrace.transform.layout import relative_path
 from headrace.transform.manifest import all_nodes, graph_of
 from headrace.transform.seeds import seed_folder
 
@@ -88,7 +89,7 @@ class Dbt:
         from dbt.cli.main import dbtRunner
 
         profile = self._project.profile
-        seeds = Path(os.path.relpath(seed_folder(self._project), profile.dbt_folder))
+        seeds = relative_path(seed_folder(self._project), profile.dbt_folder)
         arguments += ["--project-dir", str(profile.dbt_folder), "--target", profile.target]
         arguments += ["--profiles-dir", str(profile.file.parent)]
         arguments += ["--log-level", "none", "--log-level-file", "info", "--no-use-colors"]

@@ -1,5 +1,6 @@
 """Where a dbt project keeps its files."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,3 +41,9 @@ class Layout:
                 inner = [path for path in folder.iterdir() if path.is_symlink()]
                 found = (path for top in (folder, *inner) for path in top.rglob("*"))
                 yield from sorted(p for p in found if p.suffix.lower() in _CODE and p.is_file())
+
+
+def relative_path(path: Path, start: Path) -> Path:
+    """On Windows, none leads to another drive."""
+    path = path.absolute()
+    return Path(os.path.relpath(path, start)) if path.drive == start.drive else path

@@ -1,13 +1,12 @@
 """Lints a project's models with sqlfluff, leaving no file behind."""
 
-import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from headrace.connections.project import Project
 from headrace.connections.redaction import redact
 from headrace.transform.invocation import dbt_surroundings
-from headrace.transform.layout import Layout
+from headrace.transform.layout import Layout, relative_path
 from headrace.transform.stamps import is_edited
 
 _DIALECTS = {"duckdb": "duckdb", "postgresql": "postgres", "mssql": "tsql"}
@@ -52,7 +51,7 @@ def _lint(project: Project, models: list[Path]) -> list[str]:
     except (SQLBaseError, SQLFluffUserError) as error:
         return [f"{profile.dbt_folder.name}: {error}"]
     return [
-        f"{os.path.relpath(record['filepath'], project.root)}:{found['start_line_no']}: "
+        f"{relative_path(Path(record['filepath']), project.root)}:{found['start_line_no']}: "
         f"{found['description']} ({found['code']})"
         for record in result.as_records()
         for found in record["violations"]
