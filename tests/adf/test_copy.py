@@ -8,6 +8,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
+from headrace.stores.local import LocalStore
 from tests.fixtures.adf import activity, copy
 from tests.fixtures.web import Reply
 
@@ -254,3 +255,13 @@ def test_table_is_not_emptied_for_nothing(factory, content):
     )
     assert "nothing to read" in result["Copy"].output["warnings"][0]
     assert result["Get"].output == {"firstRow": {"id": 1}}
+
+
+def test_a_loop_lists_its_sink_folder_once(factory, monkeypatch):
+    listed, real = [], LocalStore._list
+    monkeypatch.setattr(LocalStore, "_list", lambda s, path: listed.append(path) or real(s, path))
+    factory.put("in/a.csv", "id\n1\n")
+    each = copy(factory.file("in/a.csv"), factory.file("out/@{guid()}.csv"))
+    factory.run(activity("ForEach", "Loop", items=[1, 2, 3], isSequential=True, activities=[each]))
+    assert len(factory.files()) == 4
+    assert listed.count("out") <= 2  # the source and the sink may swap their two stores

@@ -12,6 +12,7 @@ from headrace.adf.definitions import Activity, Factory, Json
 from headrace.adf.frames import ActivityError, Call, Frame
 from headrace.adf.graph import run_graph
 from headrace.adf.journal import ActivityRun, Journal, without_secrets
+from headrace.adf.open_stores import OpenStores
 from headrace.adf.settings import resolve, setting, timespan
 from headrace.adf.support import activity_refusals
 from headrace.adf.variables import Variables
@@ -35,6 +36,7 @@ class Engine:
         self.run = run
         self.unawaited: list[Future[Json]] = []
         """Pipelines that were started without waiting for them."""
+        self.stores = OpenStores()
         self._journal = journal
 
     def run_pipeline(self, context: Context, path: str, depth: int = 0) -> Json:
@@ -45,14 +47,15 @@ class Engine:
         self.run_activities(self.factory.activities(name), frame)
         return frame.return_values
 
-    def finish_unawaited(self) -> None:
-        """Their failure is not their caller's, but it is told."""
+    def close(self) -> None:
+        """Waits for unawaited pipelines. Their failure is not their caller's, but it is told."""
         for future in self.unawaited:  # grows while it is read
             while not wait([future], 1).done:
                 pass
             if error := future.exception():
                 notice = f"A pipeline that was not waited for failed. {explain(error)}"
                 self.run.result.notices.append(notice)
+        self.stores.close()
 
     def run_activities(self, graph: list[Activity], frame: Frame) -> None:
         """Raises unless they succeed as a whole."""

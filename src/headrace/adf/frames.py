@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from headrace.adf.definitions import Activity, Json
 from headrace.adf.variables import Variables
+from headrace.connections.address import Address
 from headrace.errors import HeadraceError
 from headrace.expressions import Scope
 from headrace.loads.context import Context
+from headrace.stores import Store
 
 if TYPE_CHECKING:
     from headrace.adf.engine import Engine
@@ -61,6 +64,9 @@ class Call:
     @property
     def context(self) -> Context:
         return self.frame.context
+
+    def store(self, address: Address) -> AbstractContextManager[Store]:
+        return self.frame.engine.stores.borrow(address)
 
     def __getitem__(self, name: str) -> Any:
         return self.settings.get(name)

@@ -27,7 +27,6 @@ from headrace.errors import HeadraceError
 from headrace.expressions import parse_json, to_json, to_text
 from headrace.scratch import scratch_folder
 from headrace.sql import Name
-from headrace.stores import open_store
 from headrace.stores.base import local_name
 from headrace.stores.http import url_below
 from headrace.stores.web import WebClient
@@ -52,7 +51,7 @@ def open_files(call: Call, dataset: Dataset) -> Iterator[Iterator[File]]:
     moves = setting(own, "deleteFilesAfterCompletion", "bool") and call.activity.type == "Copy"
     if moves:
         refuse_trial_removal(call.context.project, dataset.address)
-    with open_store(dataset.address) as store:
+    with call.store(dataset.address) as store:
         location = Location.of(dataset)
         if relative := setting(members(dataset.settings, "location"), "relativeUrl", "string"):
             location = Location("", "", relative)  # a folder stands in for the web site

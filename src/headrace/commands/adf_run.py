@@ -1,6 +1,7 @@
 """Run one of a factory's pipelines."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -67,12 +68,9 @@ def adf_run(
     journal = Journal(opened.root / ".headrace" / "adf")
 
     def body(run: Run) -> None:
-        engine = Engine(run, factory, journal)
         context = replace(run.context, scope=replace(scope, run_id=run.result.run_id))
-        try:
+        with closing(Engine(run, factory, journal)) as engine:
             engine.run_pipeline(context, name)
-        finally:
-            engine.finish_unawaited()
 
     request = Request("adf", name, parameters=without_secrets(dict(scope.parameters)))
     try:

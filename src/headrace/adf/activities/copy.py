@@ -24,7 +24,7 @@ from headrace.adf.sources import File
 from headrace.adf.support import REST, TABLE_DIALECTS
 from headrace.columns import arrow_schema
 from headrace.errors import HeadraceError
-from headrace.stores import Store, open_store
+from headrace.stores import Store
 from headrace.stores.paths import join
 from headrace.values.evidence import Expectation
 
@@ -91,7 +91,7 @@ class _Copy:
         self.settings: Json = members(self.call.settings, "sink")
         self.store: Store | None = None
         if self.sink.type not in TABLE_DIALECTS:
-            self.store = self.stack.enter_context(open_store(self.sink.address))
+            self.store = self.stack.enter_context(self.call.store(self.sink.address))
 
     def run(self) -> None:
         if self.source.type in TABLE_DIALECTS:

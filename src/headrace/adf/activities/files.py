@@ -29,7 +29,7 @@ from headrace.adf.support import TABLE_DIALECTS
 from headrace.columns import Column, Stream
 from headrace.errors import HeadraceError
 from headrace.formats import write_file
-from headrace.stores import Entry, MissingFileError, Store, open_store
+from headrace.stores import Entry, MissingFileError, Store
 from headrace.stores.paths import clean, join
 
 
@@ -64,7 +64,7 @@ def delete(call: Call) -> object:
     log_settings = members(call.settings, "logStorageSettings")
     log_address = linked_address(call, log_settings) if logged else None
     deleted: list[Entry] = []
-    with open_store(dataset.address) as store:
+    with call.store(dataset.address) as store:
         try:
             selected = select_files(store, Location.of(dataset), own, recursive)
         except MissingFileError:
@@ -80,7 +80,7 @@ def delete(call: Call) -> object:
     if log_address:
         folder = clean(setting(log_settings, "path", "string", ""))
         output["logPath"] = join(folder, f"{uuid4()}.csv")
-        with open_store(log_address) as store:
+        with call.store(log_address) as store:
             publish(store, output["logPath"], partial(_write_log, deleted), "", call.context.stop)
     return output
 
@@ -125,7 +125,7 @@ def _table_facts(call: Call, dataset: Dataset) -> Json:
 
 def _file_facts(call: Call, dataset: Dataset, wanted: list[str]) -> Json:
     path, own = Location.of(dataset).path, members(call.settings, "storeSettings")
-    with open_store(dataset.address) as store:
+    with call.store(dataset.address) as store:
         if (entry := store.stat(path)) is None:
             raise missing(store, path)
         kind = "Folder" if entry.is_folder else "File"
