@@ -39,9 +39,9 @@ def main(patterns, seeds, warehouses, hits, folder):
             for warehouse in SCENARIOS[name].warehouses:
                 if warehouse not in (warehouses or WAREHOUSES):
                     continue
-                servers = {"source": source} | (
-                    {"warehouse": postgres} if warehouse == "postgres" else {}
-                )
+                servers = {"source": source}
+                if warehouse == "postgres":
+                    servers["warehouse"] = postgres
                 tallies = (play(name, warehouse, seed, servers, hits, folder) for seed in seeds)
                 report(name, warehouse, tally := sum(tallies, Counter()))
                 total += tally

@@ -1,5 +1,7 @@
 """A connection's URL, taken apart, with its secrets filled in."""
 
+import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,10 +50,15 @@ def resolve_address(
 
     from_variable = not scheme_of(url) and bool(PLACEHOLDER.match(url))
     if from_variable:
-        url = filler.fill(url)
+        url = filler.fill(url).strip()
+    if re.search(r"[\0-\x1f]", url):
+        raise ConfigError(
+            f"Connection '{name}': the URL holds a tab, line break or other control character. "
+            "Remove it."
+        )
     scheme = scheme_of(url)
     if not scheme:
-        return Address(name, "file", path=str(root / Path(filler.fill(url)).expanduser()))
+        return Address(name, "file", path=str(_below(root, filler.fill(url))))
 
     if scheme in LOCAL_SCHEMES:
         return _local_address(name, scheme, url, root, filler)
@@ -85,7 +92,7 @@ def resolve_address(
     )
     remember_secret(address.password)
     for key, value in [*address.options.items(), *auth_options.items()]:
-        if is_secret_option(key):
+        if is_secret_option(key) or (method == "header" and key in auth_options):
             remember_secret(value)
     if from_variable and is_web and len(path) >= _Filler.SHORTEST_WEB_SECRET:
         remember_secret(path)
@@ -100,8 +107,13 @@ def _local_address(name: str, scheme: str, url: str, root: Path, filler: "_Fille
         from urllib.request import url2pathname
 
         path = url2pathname(location)
-    file = root / Path(filler.fill(path)).expanduser()
+    file = _below(root, filler.fill(path))
     return Address(name, scheme, path=str(file), options=dict(query_pairs(query)))
+
+
+def _below(root: Path, path: str) -> Path:
+    """Unlike Path's own, this expanduser leaves a name such as ~old that is no user's."""
+    return root / os.path.expanduser(path)  # noqa: PTH111
 
 
 class _Filler:
@@ -135,6 +147,8 @@ class _Filler:
             value = key_vault_secret(reference.removeprefix("keyvault:"), self._environment)
             remember_secret(value)
             return value
+        if os.name == "nt" and reference not in self._environment:
+            reference = reference.upper()  # Python gives Windows's variables in capitals
         if reference not in self._environment:
             raise ConfigError(
                 f"Connection '{self._connection}' needs {reference}, which is not set. "

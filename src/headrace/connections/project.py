@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -17,6 +18,7 @@ from headrace.config.tables import FOLDER, Config, read_config
 from headrace.config.work import WAREHOUSE
 from headrace.connections.address import Address, resolve_address
 from headrace.connections.profile import Profile, read_profile
+from headrace.connections.redaction import remember_secret
 from headrace.errors import ConfigError, suggest
 from headrace.expressions import Scope
 
@@ -48,6 +50,7 @@ class Project:
         environment |= {**os.environ, "HEADRACE_PROJECT": root.as_posix()}
         profile = read_profile(root, target, environment)
         config = read_config(root, profile.target, list(profile.outputs))
+        _remember_secrets(config, root, environment)
         return cls(root, profile, config, environment)
 
     @property
@@ -116,3 +119,13 @@ class Project:
                 f"{self.root / cell} cannot be read ({error}). Name a UTF-8 file, "
                 "starting at the project's folder."
             ) from None
+
+
+def _remember_secrets(config: Config, root: Path, environment: Mapping[str, str]) -> None:
+    """Steps and models can read every variable, also those of connections that no load uses."""
+    for name in ("HEADRACE_DB_PASSWORD", "HEADRACE_MASK_KEY"):
+        remember_secret(environment.get(name, ""))
+    for row in config.connections:
+        if "${" in (written := row.url + row.auth) and "${keyvault:" not in written:
+            with suppress(ConfigError):  # reported when the connection is needed
+                resolve_address(row.name, row.url, row.auth, root, environment)

@@ -1,5 +1,6 @@
 """Keeps secrets out of everything that Headrace prints, logs or stores."""
 
+import json
 import logging
 import threading
 from urllib.parse import quote, quote_plus
@@ -25,6 +26,7 @@ def remember_secret(secret: str) -> None:
         secret.replace("}", "}}"),
         secret.replace("'", "''"),
         repr(secret)[1:-1],
+        json.dumps(secret)[1:-1],
     }
     with _lock:
         if not _spellings:

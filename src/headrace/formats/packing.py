@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import IO
 
 from headrace.formats.base import FileError
@@ -24,6 +23,7 @@ from headrace.formats.identity import (
     without_gzip,
 )
 from headrace.formats.limits import MEGABYTE, check_unpacked_size
+from headrace.scratch import scratch_folder
 
 _ENCRYPTED_FLAG = 1
 _PROSE_NAMES = ("readme", "read_me", "read me", "license", "licence", "notes")
@@ -118,6 +118,7 @@ def _data_files(names: list[str], format: str | None) -> list[str]:
 
 
 def _is_clutter(name: str) -> bool:
+    name = name.replace("\\", "/")  # as some Windows tools write it
     hidden = PurePosixPath(name).name.startswith((".", "~$"))
     return hidden or name.endswith("/") or name.startswith("__MACOSX/")
 
@@ -139,8 +140,8 @@ def _check_packing(content: str | None, expected: str) -> None:
 def _copied(packed: IO[bytes] | BufferedIOBase, source: Path) -> Iterator[Path]:
     """Readers seek and read twice, and a checksum shows damage only at the end."""
     packed_size = source.stat().st_size
-    with TemporaryDirectory(prefix="headrace-", ignore_cleanup_errors=True) as folder:
-        copy = Path(folder, "unpacked")
+    with scratch_folder() as folder:
+        copy = folder / "unpacked"
         with copy.open("wb") as file:
             while block := packed.read(MEGABYTE):
                 file.write(block)

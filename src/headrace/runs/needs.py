@@ -11,6 +11,7 @@ from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError
 from headrace.expressions import Scope, has_expression, render, validate
 from headrace.expressions.syntax import Literal, calls
+from headrace.expressions.values import texts_in
 from headrace.loads.context import Context
 from headrace.steps import check_step
 from headrace.steps.lookup import is_query
@@ -79,15 +80,6 @@ def check_address(context: Context, connection: str) -> None:
         raise
     except HeadraceError:
         return
-
-
-def texts_in(value: object) -> Iterator[str]:
-    """The strings of a JSON value, however deep."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
 
 
 def _missing_parameter(needs: Needs, scope: Scope) -> str | None:

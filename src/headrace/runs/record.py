@@ -66,6 +66,9 @@ class Record:
             if self._is_open:
                 error = causes(self._result.failures) or None
                 self._update(status=self._result.status, finished_at=utc_now(), error=error)
+                # When this run began, the server may not have seen an earlier one's end yet.
+                with self._sessions.warehouse() as warehouse:
+                    mark_killed_runs(warehouse)
 
     def _update(self, **changes: object) -> None:
         def write() -> None:

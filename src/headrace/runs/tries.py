@@ -1,11 +1,9 @@
 """Retries and timeouts for one piece of work."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextvars import copy_context
+from concurrent.futures import wait
 from dataclasses import replace
 from datetime import timedelta
 
@@ -15,6 +13,7 @@ from headrace.errors import StoppedError, TransientError
 from headrace.loads.context import Context
 from headrace.loads.runner import run_load
 from headrace.runs.outcome import Outcome
+from headrace.runs.threads import in_thread
 
 DEFAULT_TIMEOUT = timedelta(hours=12)
 TRANSIENT_RETRIES = 3
@@ -88,15 +87,7 @@ def _abandon_if_deaf(one_try: Callable[[Context], Outcome], context: Context) ->
 
     Work left behind in its thread commits nothing, since a commit first checks the stop.
     """
-    ended: Future[Outcome] = Future()
-
-    def work() -> None:
-        try:
-            ended.set_result(one_try(context))
-        except BaseException as error:
-            ended.set_exception(error)
-
-    threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
+    ended = in_thread(lambda: one_try(context))
     while not wait([ended], 0.2).done:
         if context.stop.reason and not wait([ended], GRACE_SECONDS).done:
             context.stop.check()

@@ -21,6 +21,11 @@ def clean(path: str) -> str:
     return "/".join(parts)
 
 
+def is_reachable(path: str) -> bool:
+    """A folder may list a name that `clean` would refuse, or take for another."""
+    return not re.search(r"[\\\0-\x1f]", path)
+
+
 def join(*parts: str) -> str:
     return "/".join(part for part in parts if part)
 

@@ -117,8 +117,6 @@ def _by_method(address: Address, post_form: PostForm, key_header: str) -> SignIn
         case "key":
             return SignIn({settings.get("header", key_header): _setting(address, "secret", "key")})
         case "header":
-            for value in settings.values():
-                remember_secret(value)
             return SignIn(dict(settings))
         case "oauth":
             return ClientCredentials(address, post_form)

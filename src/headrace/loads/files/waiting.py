@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from headrace.loads.stop import Stop
 from headrace.stores import Entry, Store
+from headrace.stores.paths import is_reachable
 
 # A file that keeps changing, such as today's log, is given up on after so many waits.
 _ROUNDS = 12
@@ -18,6 +19,7 @@ def wait_until_settled(
     """The files as they are at rest, and the paths of those that never came to rest."""
     now = datetime.now(UTC) - _CLOCK_DOUBT.get(store.address.scheme, timedelta())
     ages = {entry: now - entry.modified if entry.modified else settle for entry in entries}
+    ages |= {entry: settle for entry in entries if not is_reachable(entry.path)}  # they fail later
     young = [entry for entry in entries if settle and ages[entry] < settle]
     settled = [entry for entry in entries if not settle or ages[entry] >= settle]
     wait = settle - max(min(ages.values(), default=settle), timedelta())
