@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from headrace.stores.local import LocalStore
-from tests.fixtures.adf import activity, copy
+from tests.fixtures.adf import activity, copy, set_variable
 from tests.fixtures.web import Reply
 
 ORDERS = {
@@ -265,3 +265,22 @@ def test_a_loop_lists_its_sink_folder_once(factory, monkeypatch):
     factory.run(activity("ForEach", "Loop", items=[1, 2, 3], isSequential=True, activities=[each]))
     assert len(factory.files()) == 4
     assert listed.count("out") <= 2  # the source and the sink may swap their two stores
+
+
+def test_xml_has_its_root_attributes_and_values_where_mappings_expect_them(factory):
+    factory.put("in/a.xml", '<shop><item id="007"><price unit="kg">1.50</price></item></shop>')
+    paths = {"id": "['@id']", "price": "['price']['_value_']"}
+    mappings = [{"source": {"path": path}, "sink": {"name": name}} for name, path in paths.items()]
+    translator = {"mappings": mappings, "collectionReference": "$['shop']['item']"}
+    source = {"formatSettings": {"validationMode": "none", "namespaces": True}}
+    files = factory.file("in/a.xml", "Xml"), factory.file("out/a.csv")
+    factory.run(copy(*files, source=source, translator=translator))
+    assert factory.lines("out/a.csv") == ["id,price", "007,1.50"]
+
+
+def test_a_failure_path_can_read_the_output(factory):
+    step = copy(factory.file("in/gone.csv"), factory.file("out/a.csv"))
+    output = "activity('Copy').output"
+    said = f"@concat({output}.executionDetails[0].status, {output}.errors[0].Message)"
+    result = factory.run(step, set_variable("Log", "text", said, {"Copy": "Failed"}))
+    assert result["Log"].output["value"] == "Failed" + result["Copy"].error

@@ -145,6 +145,7 @@ def test_file_stands_in_for_a_procedure(factory, stand_in):
         ("declare @n int = 1; select @n", "is not a plain statement"),
         ("select 1\nselect 2", "near 'select' in line 2; end each statement with ;"),
         ("select [nothing] as a", "no such column"),
+        ("select 1 as a where 'b' like '[a-c]'", "LIKE has a set of characters"),
     ],
 )
 def test_sql_that_cannot_run_says_why(factory, query, message):
@@ -220,3 +221,24 @@ def test_watermark_pipeline(factory, db, shared_data, web_server):
     assert run() == [[], []]
     db.execute("update Config set DateMark = '1900-01-01'")
     assert run() == [list(range(1, 9))] * 2
+
+
+def test_tsql_counts_and_compares_as_sql_server_does(factory, db):
+    db.execute(
+        ITEMS.format(timestamp(db)),
+        "insert into Item values (1, 'A_b ', 2, '2020-01-31 10:00:00')",
+        "insert into Item values (2, 'axb', 0, '2020-03-01')",
+    )
+    query = """
+        SELECT DATEDIFF(day, Seen, '2020-03-01 01:00') AS Days,
+            DATEDIFF(mm, Seen, '2021-02-01') AS Months,
+            DATEDIFF(hh, '2020-01-31 09:59:59', Seen) AS Hours,
+            YEAR(Seen) + DATEPART(hour, Seen) AS Parts, LEN(Name) AS Size,
+            CHARINDEX('B', Name) AS Place, LEFT(Name, 1) + RIGHT(Name, 2) AS Ends,
+            CAST(Price / 4 * 10 AS int) AS Share, CONVERT(char(8), Seen, 112) AS Stamp,
+            (SELECT COUNT(*) FROM Item WHERE Seen >= '20200301') AS Later,
+            (SELECT COUNT(*) FROM Item WHERE Name LIKE 'a[_]%') AS Alike
+        FROM Item WHERE Name = 'a_B' AND Name IN (SELECT 'A_B')"""
+    expected = {"Days": 30, "Months": 13, "Hours": 1, "Parts": 2030, "Size": 3, "Place": 3}
+    expected |= {"Ends": "Ab ", "Share": 5, "Stamp": "20200131", "Later": 1, "Alike": 1}
+    assert factory.output(lookup(factory, query)) == {"firstRow": expected}

@@ -108,13 +108,13 @@ class Session:
             return
         from sqlglot import exp
 
-        from headrace.adf.translation import procedure_call, statements, translate
+        from headrace.adf.tsql.translation import procedure_call, query, statements, translate
 
         for statement in statements(sql, self.dialect, values):
             if isinstance(statement, exp.Execute):
                 yield from self.call(*procedure_call(statement))
             elif isinstance(statement, exp.Query) and not statement.args.get("into"):
-                yield self.database.query(translate(statement, self.dialect, self.database))
+                yield query(statement, self.dialect, self.database)
             else:
                 yield self.database.execute(translate(statement, self.dialect, self.database))
 

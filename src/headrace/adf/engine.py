@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from headrace.adf.activities import CONTROL, EXECUTION, WORKED_OUT_LATER
+from headrace.adf.activities.copy_output import copy_output
 from headrace.adf.definitions import Activity, Factory, Json
 from headrace.adf.frames import ActivityError, Call, Frame
 from headrace.adf.graph import run_graph
@@ -113,6 +114,8 @@ class Engine:
         entry.status = "Failed" if error else "Succeeded"
         if error and _is_secure(activity) and not isinstance(error, ConfigError | StoppedError):
             error = ActivityError(_HIDDEN_CAUSE, getattr(error, "code", ""))
+        if error and activity.type == "Copy":
+            output = copy_output(activity, entry.started_at, {}, _failure(entry, error))
         frame.finished[activity.name] = _result(entry, frame, output, error)
         entry.error = explain(error) if error else None
         entry.input = HIDDEN if activity.policy.get("secureInput") else without_secrets(settings)
@@ -159,20 +162,23 @@ def _is_secure(activity: Activity) -> bool:
     return bool(activity.policy.get("secureInput") or activity.policy.get("secureOutput"))
 
 
-def _result(entry: ActivityRun, frame: Frame, output: object, error: Exception | None) -> Json:
-    """What ``activity(name)`` gives."""
-    failure = error and {
+def _failure(entry: ActivityRun, error: Exception) -> Json:
+    return {
         "errorCode": to_text(getattr(error, "code", "")) or type(error).__name__,
         "message": explain(error),
         "failureType": "UserError",
         "target": entry.name,
         "details": [],
     }
+
+
+def _result(entry: ActivityRun, frame: Frame, output: object, error: Exception | None) -> Json:
+    """What ``activity(name)`` gives."""
     return {
         "output": output,
         "Status": entry.status,
         "StatusCode": 400 if error else 200,
-        "Error": failure,
+        "Error": _failure(entry, error) if error else None,
         "ActivityType": entry.type,
         "PipelineName": frame.context.scope.pipeline,
         "PipelineRunId": frame.context.scope.run_id,

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +25,7 @@ from headrace.columns import Stream
 from headrace.databases.base import Selection
 from headrace.errors import HeadraceError
 from headrace.expressions import parse_json, to_json, to_text
+from headrace.formats.packing import unpacked
 from headrace.scratch import scratch_folder
 from headrace.sql import Name
 from headrace.stores.base import local_name
@@ -71,10 +72,26 @@ def open_files(call: Call, dataset: Dataset) -> Iterator[Iterator[File]]:
 
 
 def file_records(local: Path, name: str, dataset: Dataset) -> Iterator[Any]:
-    format = FILE_FORMATS.get(dataset.type, "json")
-    options = formats.ReadOptions(format, encoding=_encoding(dataset))
+    options = formats.ReadOptions("json", encoding=_encoding(dataset))
+    read = _xml_documents if dataset.type == "Xml" else formats.read_records
     with _named(name):
-        yield from formats.read_records(local, name, options)
+        yield from read(local, name, options)
+
+
+def _xml_documents(local: Path, name: str, options: formats.ReadOptions) -> Iterator[Json]:
+    """In ADF's shape, which a mapping's paths follow: with the root, @attributes and _value_."""
+    from lxml import etree
+
+    from headrace.expressions.functions.xml import element_to_json
+
+    parser = etree.XMLParser(encoding=options.encoding, resolve_entities="internal")
+    with closing(unpacked(local, name, "xml")) as documents:
+        for document in documents:
+            try:
+                root = etree.fromstring(document.path.read_bytes(), parser)
+            except etree.XMLSyntaxError as error:
+                raise formats.FileError(f"It is not well-formed XML: {error.msg}.") from None
+            yield element_to_json(root, "_value_")
 
 
 def file_tables(

@@ -97,7 +97,8 @@ _GROUPS = {
     "upsertSettings": "keys",
     "storeSettings": f"""{_SELECTION} {_REQUEST} requestTimeout deleteFilesAfterCompletion
         copyBehavior""",
-    "formatSettings": "skipLineCount quoteAllText fileExtension filePattern",
+    "formatSettings": """skipLineCount quoteAllText fileExtension filePattern namespaces
+        detectDataType""",
     "translator": """mappings columnMappings schemaMapping collectionReference typeConversion
         typeConversionSettings mapComplexValuesToString columnFlattenSettings""",
     "typeConversionSettings": "allowDataTruncation",

@@ -1,9 +1,9 @@
 """Copy and Lookup."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,6 +12,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from headrace.adf import sinks, sources
+from headrace.adf.activities.copy_output import FIGURES, copy_output
 from headrace.adf.datasets import Dataset, dataset_of
 from headrace.adf.definitions import Json, members
 from headrace.adf.frames import Call
@@ -30,7 +31,6 @@ from headrace.values.evidence import Expectation
 
 _EXTENSIONS = {"DelimitedText": ".txt", "Json": ".json", "Parquet": ".parquet"}
 _PACKED = {"gzip": ".gz", "zipdeflate": ".zip"}
-_FIGURES = ("dataRead", "dataWritten", "filesRead", "filesWritten", "rowsRead", "rowsCopied")
 
 
 def lookup(call: Call) -> object:
@@ -65,17 +65,12 @@ def _named(tables: Iterable[Table]) -> Iterator[Table]:
 
 
 def copy(call: Call) -> object:
-    started = time.monotonic()
+    started = datetime.now(UTC)
     with ExitStack() as stack:
         job = _Copy(call, dataset_of(call, "inputs"), dataset_of(call, "outputs"), stack)
         job.run()
-    return {
-        **job.figures,
-        "copyDuration": round(time.monotonic() - started),
-        "errors": [],
-        "warnings": list(dict.fromkeys(job.mapping.warnings)),
-        "executionDetails": [{"status": "Succeeded"}],
-    }
+    warnings = list(dict.fromkeys(job.mapping.warnings))
+    return copy_output(call.activity, started, job.figures) | {"warnings": warnings}
 
 
 @dataclass
@@ -84,7 +79,7 @@ class _Copy:
     source: Dataset
     sink: Dataset
     stack: ExitStack
-    figures: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_FIGURES, 0))
+    figures: dict[str, int] = field(default_factory=lambda: dict.fromkeys(FIGURES, 0))
 
     def __post_init__(self) -> None:
         self.mapping = Mapping.of(self.call.settings)

@@ -48,7 +48,11 @@ def xml_to_json(document: Xml) -> dict[str, object]:
     """Attributes become ``@name``, text beside them ``#text``, and repeated elements an array."""
     root = _root(document)
     declaration = {"?xml": {"@version": root.getroottree().docinfo.xml_version}}
-    return {**(declaration if document.startswith(b"<?xml") else {}), _tag(root): _content(root)}
+    return {**(declaration if document.startswith(b"<?xml") else {}), **element_to_json(root)}
+
+
+def element_to_json(element: Any, text_name: str = "#text") -> dict[str, object]:
+    return {_tag(element): _content(element, text_name)}
 
 
 def _root(document: Xml) -> Any:
@@ -66,18 +70,18 @@ def _tag(element: Any) -> str:
     return f"{element.prefix}:{local}" if element.prefix else local
 
 
-def _content(element: Any) -> object:
+def _content(element: Any, text_name: str) -> object:
     members: dict[str, object] = {
         f"@{name.rpartition('}')[2]}": value for name, value in element.items()
     }
     by_tag: dict[str, list[object]] = {}
     for child in element.iterchildren("*"):
-        by_tag.setdefault(_tag(child), []).append(_content(child))
+        by_tag.setdefault(_tag(child), []).append(_content(child, text_name))
     members.update({tag: each if len(each) > 1 else each[0] for tag, each in by_tag.items()})
     text = "".join(element.xpath("text()"))
     if not members:
         return text or None
-    return {**members, "#text": text} if text.strip() else members
+    return {**members, text_name: text} if text.strip() else members
 
 
 def _element(tag: str, content: object) -> Any:

@@ -12,8 +12,9 @@ from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
 
 from headrace.adf.database import table_in
 from headrace.adf.definitions import Json
-from headrace.adf.rewrites import reshape, rewrite
-from headrace.columns import Kind
+from headrace.adf.tsql.nodes import is_text
+from headrace.adf.tsql.rewrites import reshape, rewrite
+from headrace.columns import TEXT, Column, Kind, Stream
 from headrace.databases.base import Database
 from headrace.errors import HeadraceError
 from headrace.expressions import to_text
@@ -23,7 +24,8 @@ from headrace.sql import Name
 _DROP_IF_THERE = re.compile(
     r"\bif\s+object_id\s*\([^)]*\)\s+is\s+not\s+null\s+drop\s+(table|view)\b", re.IGNORECASE
 )
-_KINDS_THAT_MATTER = (Kind.TEXT, Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.BOOLEAN)
+_KINDS_THAT_MATTER = {Kind.TEXT, Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT, Kind.BOOLEAN}
+_KINDS_THAT_MATTER |= {Kind.DATE, Kind.TIMESTAMP}
 _STATEMENTS = (
     *(exp.Query, exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.TruncateTable),
     *(exp.Create, exp.Drop, exp.Alter, exp.Transaction, exp.Commit, exp.Execute),
@@ -75,6 +77,17 @@ def translate(statement: exp.Expr, dialect: str, database: Database) -> str:
         if dialect == "tsql":
             rewrite(statement, target)
         return statement.sql(target, unsupported_level=ErrorLevel.RAISE, comments=False)
+
+
+def query(statement: exp.Query, dialect: str, database: Database) -> Stream:
+    """SQLite gives an expression no type, so its text would be taken for a number or a date."""
+    rows = database.query(translate(statement, dialect, database))
+    if len(statement.selects) == len(rows.columns):
+        rows.columns = [
+            Column(column.name, TEXT) if column.loose and is_text(select) else column
+            for column, select in zip(rows.columns, statement.selects, strict=True)
+        ]
+    return rows
 
 
 def _match_catalogue(statement: exp.Expr, database: Database) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 import sqlglot
 from sqlglot import exp
 from sqlglot.dialects.tsql import TSQL
-from sqlglot.optimizer.annotate_types import annotate_types
+
+from headrace.adf.tsql.nodes import filled, has_type, is_assignment, is_text
+from headrace.adf.tsql.times import TIME_RULES
 
 _TEXT, _INTEGER = exp.DataType.TEXT_TYPES, exp.DataType.INTEGER_TYPES
+_REAL = exp.DataType.REAL_TYPES
 _TYPES = {"BIT": "boolean", "MONEY": "decimal(19,4)", "SMALLMONEY": "decimal(10,4)"}
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,7})?)?Z?)?")
-_FULL_TIMESTAMP = "0000-00-00 00:00:00.0000000"
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+_BRACKETED = re.compile(r"\[([_%[])\]")
 
 
 def reshape(statement: exp.Expr, target: str) -> exp.Expr:
@@ -89,21 +90,25 @@ def _cast(node: exp.Expr, target: str) -> exp.Expr | None:
         return exp.func("substring", whole, "1", size) if size else whole
     if target == "sqlite" and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
         return exp.func("date", node.this) if node.to.is_type("date") else exp.paren(node.this)
-    if node.to.is_type(*_INTEGER) and _has_type(node.this, *exp.DataType.REAL_TYPES):
+    if node.to.is_type(*_INTEGER) and has_type(node.this, *_REAL):
         node.set("this", _truncated(node.this, target))
     return None
 
 
 def _arithmetic(node: exp.Expr, target: str) -> exp.Expr | None:
     """+ joins text, and integers stay integers."""
-    if isinstance(node, exp.Add) and all(_has_type(n, *_TEXT) for n in (node.left, node.right)):
-        return exp.DPipe(this=node.left, expression=node.right)
+    sides = [node.left, node.right] if isinstance(node, exp.Add) else []
+    if any(map(is_text, sides)) and not any(has_type(n, *_INTEGER, *_REAL) for n in sides):
+        return exp.DPipe(this=sides[0], expression=sides[1])
     mean = node.this if isinstance(node, exp.Window) else node
     is_whole = not isinstance(node.parent, exp.Window)
-    if isinstance(mean, exp.Avg) and is_whole and _has_type(mean.this, *_INTEGER):
+    if isinstance(mean, exp.Avg) and is_whole and has_type(mean.this, *_INTEGER):
         return exp.cast(_truncated(node.copy(), target), "bigint")
+    is_division = isinstance(node, exp.Div) and target == "sqlite"
+    if is_division and any(has_type(n, *_REAL) for n in node.iter_expressions()):
+        node.set("this", exp.cast(node.this, "double"))  # SQLite stores 2.00 as an integer
     if isinstance(node, exp.Div) and target == "duckdb":
-        integers = all(_has_type(side, *_INTEGER) for side in (node.left, node.right))
+        integers = all(has_type(side, *_INTEGER) for side in (node.left, node.right))
         return exp.IntDiv(this=node.left, expression=node.right) if integers else None
     return None
 
@@ -120,43 +125,51 @@ def _bit(node: exp.Expr, target: str) -> exp.Expr | None:
     return exp.Literal.string(node.name) if is_bit else None
 
 
-def _time_comparison(node: exp.Expr, target: str) -> None:
-    """SQLite compares times as text, so both sides get one spelling with all seven digits."""
-    if target != "sqlite" or not isinstance(node, _COMPARISONS) or _is_assignment(node):
-        return
-    sides = list(node.iter_expressions())
-    if any(side.is_string and _TIMESTAMP.fullmatch(side.name) for side in sides):
-        bare = "rtrim(:value, 'Z')"
-        padded = f"(replace({bare}, 'T', ' ') || substr('{_FULL_TIMESTAMP}', length({bare}) + 1))"
-        for side in sides:
-            spelling = sqlglot.parse_one(padded, read="sqlite")
-            side.replace(exp.replace_placeholders(spelling, value=side.copy()))
-
-
-def _date_arithmetic(node: exp.Expr, target: str) -> exp.Expr | None:
-    unit = node.text("unit").lower() if isinstance(node, exp.DateAdd) else ""
-    if target != "sqlite" or unit not in ("day", "hour", "minute", "second"):
-        return None
-    step = exp.DPipe(this=exp.paren(node.expression), expression=exp.Literal.string(f" {unit}"))
-    arguments = [exp.Literal.string("%Y-%m-%d %H:%M:%f"), node.this, step]
-    return exp.Anonymous(this="strftime", expressions=arguments)
-
-
-def _letter_case(node: exp.Expr, target: str) -> None:
-    """SQL Server's usual collations compare text without regard to it."""
-    if isinstance(node, exp.EQ | exp.NEQ | exp.In | exp.Like) and not _is_assignment(node):
+def _collation(node: exp.Expr, target: str) -> None:
+    """SQL Server's usual collations ignore letter case, and = and LEN trailing spaces."""
+    if isinstance(node, exp.Length):
+        node.set("this", exp.Trim(this=node.this, position="TRAILING"))
+    if isinstance(node, exp.StrPosition):
+        sides = [node.this, node.args["substr"]]
+    elif isinstance(node, exp.In) and (query := node.args.get("query")):
+        sides = [node.this, *(select.selects[0].unalias() for select in _selects(query))]
+    elif isinstance(node, exp.EQ | exp.NEQ | exp.In | exp.Like) and not is_assignment(node):
         sides = list(node.iter_expressions())
-        if all(_has_type(side, *_TEXT) for side in sides) and not node.args.get("query"):
-            for side in sides:
-                side.replace(exp.Lower(this=side.copy()))
+    else:
+        return
+    if all(map(is_text, sides)):
+        for side in sides:
+            plain: exp.Expr = exp.Lower(this=side.copy())
+            if not isinstance(node, exp.Like | exp.StrPosition):
+                plain = exp.Trim(this=plain, position="TRAILING")
+            side.replace(plain)
 
 
-def _is_assignment(node: exp.Expr) -> bool:
-    return isinstance(node.parent, exp.Update)
+def _ends_of_text(node: exp.Expr, target: str) -> exp.Expr | None:
+    if target != "sqlite" or not isinstance(node, exp.Left | exp.Right):
+        return None
+    start = "1" if isinstance(node, exp.Left) else "-(:size)"
+    return filled(f"substring(:text, {start}, :size)", text=node.this, size=node.expression)
 
 
-def _has_type(node: exp.Expr, *types: exp.DType) -> bool:
-    return annotate_types(node.copy(), dialect="tsql", overwrite_types=False).is_type(*types)
+def _selects(query: exp.Expr) -> list[exp.Select]:
+    inner = query.unnest()
+    if isinstance(inner, exp.SetOperation):
+        return [*_selects(inner.left), *_selects(inner.right)]
+    return [inner] if isinstance(inner, exp.Select) else []
+
+
+def _like_brackets(node: exp.Expr, target: str) -> exp.Expr | None:
+    """Only T-SQL has [_] for a plain underscore, and sets such as [a-f]."""
+    pattern = node.expression.find(exp.Literal) if isinstance(node, exp.Like) else None
+    if pattern is None or "[" not in pattern.name:
+        return None
+    rest = _BRACKETED.sub("", pattern.name)
+    if "[" in rest or isinstance(node.parent, exp.Escape):
+        raise sqlglot.errors.UnsupportedError("LIKE has a set of characters in brackets")
+    escaped = _BRACKETED.sub(lambda m: "!" * (m[1] != "[") + m[1], pattern.name.replace("!", "!!"))
+    pattern.set("this", escaped)
+    return exp.Escape(this=node.copy(), expression=exp.Literal.string("!"))
 
 
 _RULES: list[Callable[[exp.Expr, str], exp.Expr | None]] = [
@@ -165,7 +178,8 @@ _RULES: list[Callable[[exp.Expr, str], exp.Expr | None]] = [
     _cast,
     _arithmetic,
     _bit,
-    _date_arithmetic,
-    _time_comparison,
-    _letter_case,
+    *TIME_RULES,
+    _collation,
+    _like_brackets,
+    _ends_of_text,
 ]

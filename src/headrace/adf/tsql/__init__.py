@@ -1,0 +1,1 @@
+"""SQL Server's SQL, for the engine that stands in for it."""
