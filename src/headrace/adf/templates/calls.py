@@ -26,44 +26,27 @@ def functions(draft: Draft, entry: Entry) -> None:
     if "source_path" in entry:
         template = "Many functions" if "functions" in entry else "Function processing"
         folder = draft.in_lake(entry.path("source_path"), LATEST)
-        lookup = _step(
-            *(draft, entry, template, "latest_folder", f"find {folder}"),
-            kind="lookup",
-            connection=draft.connections.lake,
-            call=literal(folder),
-        )
+        cells = {"kind": "lookup", "connection": draft.connections.lake, "call": literal(folder)}
+        lookup = _step(draft, entry, template, "latest_folder", f"find {folder}", **cells)
         body = {"latestFolder": f"@activity('{lookup.name}').output.firstRow.folder"}
     connection = draft.connections.functions
     for item in entry.entries("functions") or [entry]:
         name = item["func_name"]
-        _step(
-            *(draft, item, template, name, f"call {name} on {connection}"),
-            kind="function",
-            connection=connection,
-            call=literal(name),
-            arguments=body,
-        )
+        cells = {"kind": "function", "connection": connection, "call": literal(name)}
+        _step(draft, item, template, name, f"call {name} on {connection}", arguments=body, **cells)
 
 
 def sharepoint(draft: Draft, entry: Entry) -> None:
     connection, path, shown = draft.web_connection(entry, "logic_app_url")
-    _step(
-        *(draft, entry, "SharePoint", "sharepoint", f"call {shown} and wait for its callback"),
-        kind="webhook",
-        connection=connection,
-        call=literal(path),
-        arguments={"configPath": literal(entry["source_path"])},
-        timeout=CALLBACK_TIMEOUT,
-    )
+    does = f"call {shown} and wait for its callback"
+    body = {"configPath": literal(entry["source_path"])}
+    cells = {"kind": "webhook", "connection": connection, "call": literal(path), "arguments": body}
+    _step(draft, entry, "SharePoint", "sharepoint", does, timeout=CALLBACK_TIMEOUT, **cells)
 
 
 def _notebook(draft: Draft, entry: Entry, path: str, template: str) -> None:
-    _step(
-        *(draft, entry, template, path.rpartition("/")[2], f"run {path}"),
-        kind="notebook",
-        connection=draft.connections.databricks,
-        call=literal(path),
-    )
+    cells = {"kind": "notebook", "connection": draft.connections.databricks, "call": literal(path)}
+    _step(draft, entry, template, path.rpartition("/")[2], f"run {path}", **cells)
 
 
 def _step(draft: Draft, entry: Entry, template: str, label: str, does: str, **cells: Any) -> Step:
