@@ -1,3 +1,24 @@
-from headrace.cli import main
+"""The command line as a process of its own, which may set what a library must leave alone."""
 
-main(prog_name="headrace")
+import gc
+import io
+import sys
+
+from headrace.cli import main as command_line
+
+
+def main() -> None:
+    # Redirected output is cp1252 on Windows, which cannot print every name or cell.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Searching modules for cycles, as they load and again at exit, costs a sixth of a short run.
+    gc.set_threshold(100_000)
+    try:
+        command_line(prog_name="headrace")
+    finally:
+        gc.freeze()
+
+
+if __name__ == "__main__":
+    main()

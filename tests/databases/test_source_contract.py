@@ -100,7 +100,9 @@ def test_a_mark_finds_its_own_row(database):
 def test_a_checksum_follows_every_value(database):
     selection = whole(database, "item")
     if (checksum := database.dialect.checksum(selection.columns)) is None:
-        pytest.skip("this source has no checksum, so its look-back window is fetched")
+        # A driver that serves any engine knows no hash function, and Babelfish's is too short.
+        assert database.dialect.name not in ("postgres", "mysql", "sqlite", "duckdb")
+        return
     seen = [database.fetch(selection.sql(checksum))]
     for change in (
         "name = 'A' where id = 1",

@@ -37,6 +37,8 @@ class ReadOptions:
     """The character before a quote inside a quoted value, where that is not just doubled."""
     outer_values: bool = True
     """Whether a document's values outside its records repeat on each row."""
+    tidy: bool = True
+    """Whether footers, repeats of the header, and empty columns without a name are left out."""
 
 
 @dataclass(frozen=True)

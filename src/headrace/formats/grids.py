@@ -79,8 +79,11 @@ class Grid:
 class Table:
     """Gives the grids below a header their names, less blank rows and repeats of the header."""
 
-    def __init__(self, header: Sequence[Row], width: int, decimal_mark: str | None) -> None:
-        self._header = [row for row in header if row.filled]
+    def __init__(
+        self, header: Sequence[Row], width: int, decimal_mark: str | None, tidy: bool
+    ) -> None:
+        self._tidy = tidy
+        self._header = [row for row in header if row.filled and tidy]
         self._names = column_names(header, width)
         self._decimal_mark = decimal_mark
 
@@ -90,7 +93,7 @@ class Table:
             grid = _without_repeats(grid, row)
         arrays = {}
         for at, (name, column) in enumerate(zip(self._names, grid.columns, strict=True)):
-            if name or column.null_count < len(column):
+            if name or not self._tidy or column.null_count < len(column):
                 arrays[name or unused_name(f"column_{at + 1}", self._names)] = column
         return Part(
             (),

@@ -66,9 +66,14 @@ def _take_turn(file: Path, wait: timedelta) -> ExitStack:
         time.sleep(0.1)
     held = ExitStack()
     held.callback(lock.release)
-    held.callback(note.unlink, missing_ok=True)
-    note.write_text(f"Headrace (process {os.getpid()}, since {datetime.now():%H:%M:%S})")
+    held.callback(_remove, note)
+    note.write_text(f"Headrace (process {os.getpid()}, since {datetime.now():%H:%M:%S})", "utf-8")
     return held
+
+
+def _remove(note: Path) -> None:
+    with suppress(OSError):  # Windows refuses while a waiter is reading it
+        note.unlink()
 
 
 def _try_turn(file: Path, lock: FileLock, note: Path) -> str | None:
@@ -77,7 +82,7 @@ def _try_turn(file: Path, lock: FileLock, note: Path) -> str | None:
         lock.acquire(blocking=False)
     except Timeout:
         with suppress(OSError):
-            return note.read_text() or "Headrace"
+            return note.read_text("utf-8") or "Headrace"
         return "Headrace"
     try:
         open_file(file).close()

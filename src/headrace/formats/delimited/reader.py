@@ -30,9 +30,8 @@ def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part
     if area.left >= width:
         raise FileError(f"There is nothing in {options.range}.")
     parser = Parser(layout.dialect, width)
-    table = Table(
-        within(layout.names, area), len(range(width)[area.columns]), layout.dialect.decimal_mark
-    )
+    names, taken = within(layout.names, area), len(range(width)[area.columns])
+    table = Table(names, taken, layout.dialect.decimal_mark, options.tidy)
     top = max(layout.header.end + 1, area.top)
     # Where no row of data has been seen, the header is parsed again to find its end.
     line = next((row.number for row in layout.body if row.number >= top), 1)
@@ -43,7 +42,7 @@ def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part
         check_record_size(len(rest), f"Line {line}")
         grid = Grid(parsed.grid.columns[area.columns], parsed.grid.numbers)
         grid = grid.between(top, area.bottom)
-        if last and not area.has_bottom:
+        if last and options.tidy and not area.has_bottom:
             footer, footer_notices = grid.footer(whole=is_only)
             grid = grid.between(top, footer - 1) if footer else grid
             notices += footer_notices

@@ -21,6 +21,7 @@ from headrace.formats.nested.flattening import Flattener, Keys
 from headrace.formats.nested.xml_elements import Element, value_of
 
 BLOCK_BYTES = MEGABYTE
+_FAULTS = {code: name for name, code in vars(etree.ErrorTypes).items() if "ERR_" in name}
 
 
 def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part]:
@@ -72,9 +73,17 @@ class _Document:
         except etree.XMLSyntaxError as error:
             if "depth" in error.msg:
                 raise too_deep() from None
+            if "Text node too long" in error.msg:
+                raise FileError(
+                    f"Line {error.lineno} runs on for more than 10 MB, the limit for one text in "
+                    "XML. Use format=binary to copy it unread."
+                ) from None
+            # The parser's own words quote the text at fault, which may be a masked value.
+            fault = _FAULTS.get(error.code, "ERR_SYNTAX").partition("ERR_")[2].replace("_", " ")
             raise FileError(
-                f"It is not well-formed XML: {' '.join(error.msg.split())}. If that is its end, it "
-                "is truncated. Have it corrected or sent again."
+                f"It is not well-formed XML at line {error.lineno}, column {error.position[1]} "
+                f"({fault.lower()}). If that is its end, it is truncated. Have it corrected or "
+                "sent again."
             ) from None
 
     def _start(self) -> Element:

@@ -43,8 +43,9 @@ def damage_named() -> Iterator[None]:
     except (*_FAULTS, ConfigError) as error:
         if "password" in str(error).lower():
             raise FileError(_ENCRYPTED) from None
-        # Arrow's messages go on to quote the value.
-        cause = str(error).partition(": '")[0]
+        # Arrow's and lxml's messages quote the value, which may be masked.
+        is_xml = isinstance(error, etree.XMLSyntaxError)
+        cause = "its XML is not well-formed" if is_xml else str(error).partition(": '")[0]
         raise FileError(
             f"The workbook is truncated or damaged ({cause}). Have it delivered again, or open "
             "it in Excel and save it."

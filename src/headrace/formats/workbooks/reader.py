@@ -113,7 +113,7 @@ def _table(sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
     top = options.header_row[0] if options.header_row else area.top
     header = find_header(grid.between(top, area.bottom)[:HEAD_ROWS].rows(), options.header_row)
     first_row, last_row, notices = max(header.end + 1, area.top), area.bottom, [*header.notices]
-    if not area.has_bottom:
+    if options.tidy and not area.has_bottom:
         footer, footer_notices = grid.between(first_row, last_row).footer(whole=True)
         last_row = footer - 1 if footer else last_row
         notices += footer_notices
@@ -124,7 +124,7 @@ def _table(sheet: Sheet, options: ReadOptions) -> Iterator[Part]:
         raise FileError(f"There is nothing in {options.range or 'it'}.")
     check_columns(sum(column.null_count < len(grid) for column in grid.columns))
     names = [row for number in header.rows for row in grid.between(number, number).rows()]
-    table = Table(names, len(grid.columns), decimal_mark=".")
+    table = Table(names, len(grid.columns), ".", options.tidy)
     body = grid.between(first_row, last_row)
     step = max(1, _PART_CELLS // len(grid.columns))
     for start in range(0, len(body) or 1, step):

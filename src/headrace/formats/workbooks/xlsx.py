@@ -44,8 +44,8 @@ class Xlsx:
             key = next((value for name, value in sheet.items() if name.endswith("}id")), "")
             kind, part = self._related.get(key, ("", ""))
             if kind == "worksheet":
-                self._parts[sheet.get("name")] = part
-                self.visible[sheet.get("name")] = sheet.get("state", "visible") == "visible"
+                self._parts[sheet.attrib["name"]] = part
+                self.visible[sheet.attrib["name"]] = sheet.get("state", "visible") == "visible"
 
     def sheet(self, name: str) -> Sheet:
         xml = _Pieces(self._archive, self._parts[name], "sheetData", "row")
@@ -60,7 +60,7 @@ class Xlsx:
             if len(cells.rows):
                 grids.append(self._grid(cells))
         merges = xml.outside().iterfind("{*}mergeCells/{*}mergeCell")
-        return Sheet(_joined(grids), [_merged(cell.get("ref")) for cell in merges], uncalculated)
+        return Sheet(_joined(grids), [_merged(cell.attrib["ref"]) for cell in merges], uncalculated)
 
     def _grid(self, cells: Cells) -> Grid:
         if (
@@ -115,7 +115,7 @@ class Xlsx:
         styles = parse(self._archive.read(part))
         defined = styles.iterfind("{*}numFmts/{*}numFmt")
         codes = _BUILT_IN_FORMATS | {
-            int(f.get("numFmtId")): f.get("formatCode", "") for f in defined
+            int(f.attrib["numFmtId"]): f.get("formatCode", "") for f in defined
         }
         used = styles.iterfind("{*}cellXfs/{*}xf")
         return [codes.get(int(style.get("numFmtId", 0)), "") for style in used]

@@ -16,6 +16,7 @@ from headrace.loads.files.folders import Folder, digest_of
 from headrace.loads.files.ledger import Entries
 from headrace.loads.job import Attempt
 from headrace.stores import Entry
+from headrace.stores.paths import is_reachable
 
 if TYPE_CHECKING:
     from headrace.loads.files.reading import Reading
@@ -83,6 +84,8 @@ class Taking:
         self.attempt.job.context.stop.check()
         if _printable(entry.path) != entry.path:
             raise HeadraceError("Its name is not UTF-8, so it cannot be recorded. Rename it.")
+        if not (self.folder.is_web or is_reachable(entry.path)):
+            raise HeadraceError("Its name holds a backslash or a control character. Rename it.")
         try:
             with self.folder.store.local_copy(entry.path) as local:
                 if self.folder.store.is_first_page(entry.path):
