@@ -20,7 +20,7 @@ from tests.fixtures.servers import running_postgres
 
 @click.command(epilog=f"Scenarios: {', '.join(SCENARIOS)}.")
 @click.argument("patterns", nargs=-1, metavar="[SCENARIO]...")
-@click.option("--seed", "seeds", type=int, multiple=True, default=range(1, 6), help="Default: 1-5.")
+@click.option("--seed", "seeds", type=int, multiple=True, default=range(1, 4), help="Default: 1-3.")
 @click.option("--warehouse", "warehouses", type=click.Choice(WAREHOUSES), multiple=True)
 @click.option(
     "--hits", type=click.IntRange(1), help="Faults for each scenario, seed and warehouse."
@@ -56,7 +56,7 @@ def play(name, warehouse, seed, servers, hits, folder):
         site = Site(root / "shop", logs, random, servers, scenario.workloads, stack)
         try:
             scenario.play(site, hits or scenario.hits)
-        except AssertionError as error:
+        except Exception as error:
             print(f"FAILED {name} --warehouse {warehouse} --seed {seed}: {error}", flush=True)
             site.tally["failures"] += 1
         return site.tally

@@ -16,12 +16,23 @@ _forking = multiprocessing.get_context("forkserver")
 
 
 def preload(with_dbt):
-    packages = ("commands.load", "commands.run", "loads", "databases", "formats", "control")
+    packages = ["cli.load", "cli.run", "loads", "databases", "formats", "stores.local", "control"]
+    libraries = ["pandas"]  # which Arrow imports on first use
+    if with_dbt:
+        packages += ["transform"]
+        libraries += [
+            "dbt.cli.main",
+            "dbt.task.build",
+            "dbt.adapters.duckdb",
+            "dbt.adapters.postgres",
+            "sqlglot",
+        ]
     wanted = tuple(f"headrace.{name}" for name in packages)
     found = pkgutil.walk_packages(headrace.__path__, "headrace.")
-    modules = [__name__, *(module.name for module in found if module.name.startswith(wanted))]
-    dbt = ["dbt.cli.main", "dbt.task.build", "dbt.adapters.duckdb", "dbt.adapters.postgres"]
-    _forking.set_forkserver_preload(modules + dbt * with_dbt)
+    modules = [module.name for module in found if module.name.startswith(wanted)]
+    # A killed dbt leaves its semaphores to multiprocessing, which removes them and says so.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
+    _forking.set_forkserver_preload([__name__, *modules, *libraries])
 
 
 class Command:

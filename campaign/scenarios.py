@@ -37,10 +37,10 @@ class Scenario:
 
 
 SCENARIOS = {
-    "kill-tables": Scenario(faults.kill, (Tables,), hits=12),
-    "kill-files": Scenario(faults.kill, (Files,), hits=12),
-    "kill-sinks": Scenario(faults.kill, (Sinks,), hits=12),
-    "kill-dbt": Scenario(faults.kill, (Models,), hits=6),
+    "kill-tables": Scenario(faults.kill, (Tables,), hits=20),
+    "kill-files": Scenario(faults.kill, (Files,), hits=20),
+    "kill-sinks": Scenario(faults.kill, (Sinks,), hits=20),
+    "kill-dbt": Scenario(faults.kill, (Models,), hits=8),
     "interrupt": Scenario(faults.interrupt, hits=3),
     "interrupt-dbt": Scenario(faults.interrupt, (Models,), hits=1),
     "overlap": Scenario(faults.overlap),

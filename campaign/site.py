@@ -7,6 +7,7 @@ from itertools import count
 import duckdb
 import psycopg
 
+import headrace
 from campaign.commands import Command
 from campaign.relay import Relay
 from campaign.workloads import expect
@@ -35,10 +36,12 @@ class Site(DbtSandbox):
         self.workloads = [workload(self) for workload in workloads]
         self.command = max(workload.command for workload in self.workloads)
         self.configure_loads()
-        if self.command == "run":
+        if self.command == "run":  # models get their columns and tests from a first load
+            self.change()
+            headrace.load(project=root)
             self.generate()
         self.seconds, self.traffic = 0.2, {}
-        """What the last undisturbed run took: its time, and each relay's pieces and commits."""
+        """What a run takes: its time, and each relay's pieces and commits."""
 
     def configure_loads(self, **cells):
         ports = (f":{each['source'].port}/" for each in (self.servers, self.relays))
@@ -82,8 +85,10 @@ class Site(DbtSandbox):
         for relay in self.relays.values():
             relay.mend()
         self.judge(command := self.start())
-        self.seconds = command.seconds
-        self.traffic = {role: (relay.pieces, relay.commits) for role, relay in self.relays.items()}
+        # This run may have had little left to do, and faults must reach the end of a busy one.
+        self.seconds = max(command.seconds, self.seconds * 0.9)
+        for role, relay in self.relays.items():
+            self.traffic[role] = max(self.traffic.get(role, ()), (relay.pieces, relay.commits))
         self._check_leftovers()
         self.tally["checks"] += 1
 
