@@ -284,3 +284,13 @@ def test_a_failure_path_can_read_the_output(factory):
     said = f"@concat({output}.executionDetails[0].status, {output}.errors[0].Message)"
     result = factory.run(step, set_variable("Log", "text", said, {"Copy": "Failed"}))
     assert result["Log"].output["value"] == "Failed" + result["Copy"].error
+
+
+def test_every_row_and_column_is_data(factory):
+    factory.put("in/a.csv", "id,n\n1,2\n2,3\nid,n\nTotal,5\n")
+    factory.run(copy(factory.file("in/a.csv"), factory.file("out/a.csv")))
+    assert factory.lines("out/a.csv") == factory.lines("in/a.csv")
+    factory.put("in/b.csv", "a,,c,\nd,,f,\n")
+    first = activity("Lookup", "Get", dataset=factory.file("in/b.csv", firstRowAsHeader=False))
+    row = {"Prop_0": "a", "Prop_1": None, "Prop_2": "c", "Prop_3": None}
+    assert factory.output(first) == {"firstRow": row}

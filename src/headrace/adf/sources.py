@@ -151,7 +151,9 @@ def procedure_arguments(settings: Json) -> Json:
 def _read_options(
     local: Path, dataset: Dataset, own: Json, has_header: bool
 ) -> formats.ReadOptions:
-    options = formats.ReadOptions(FILE_FORMATS[dataset.type], encoding=_encoding(dataset))
+    options = formats.ReadOptions(
+        FILE_FORMATS[dataset.type], encoding=_encoding(dataset), tidy=False
+    )
     if dataset.type == "Excel":
         area = setting(own, "range", "string", "").upper() or None
         top = re.search(r"\d+", area or "")
