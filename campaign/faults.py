@@ -90,6 +90,7 @@ def fill_disk(site):
 
 
 def protect_archive(site):
+    site.change()
     folder = site.random.choice(sorted(site.root.glob("landing/archive/*")))
     folder.chmod(0o555)
     unprivileged = ["setpriv", "--bounding-set=-dac_override"] if os.getuid() == 0 else []

@@ -175,3 +175,20 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(landing, monkeypatch, seed
     copies = [int((landing.folder / path).read_text().split()[1]) for path in landing.files()]
     assert sorted(copies) == delivered
     assert all(path.startswith("archive/") for path in landing.files())
+
+
+def test_a_file_that_an_overlapping_run_removed_is_no_failure(landing, monkeypatch):
+    landing.loads({"after_load": "archive"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    locked = finishing.locked
+
+    def after_another_run(*lock):
+        monkeypatch.undo()
+        assert landing.finish().removed == ["a.csv"]
+        return locked(*lock)
+
+    monkeypatch.setattr(finishing, "locked", after_another_run)
+    assert landing.finish().errors == []
+    assert landing.rows("select state from ctl.files") == [("archived",)]
+    assert landing.files() == ["archive/a.csv"]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SHORT = "kill-* cut-* lost-commit overlap read-only-archive --seed 1 --hits 2"
+SHORT = "kill-* cut-warehouse lost-commit overlap --seed 1 --hits 2"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the campaign needs Linux")

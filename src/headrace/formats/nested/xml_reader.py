@@ -21,6 +21,7 @@ from headrace.formats.nested.flattening import Flattener, Keys
 from headrace.formats.nested.xml_elements import Element, value_of
 
 BLOCK_BYTES = MEGABYTE
+_ENTITIES = "It declares entities, which are not expanded. Have them left out."
 _FAULTS = {code: name for name, code in vars(etree.ErrorTypes).items() if "ERR_" in name}
 
 
@@ -71,6 +72,8 @@ class _Document:
                 self.path = xml_paths.evident_path(start)
             yield from filter(None, self._records())
         except etree.XMLSyntaxError as error:
+            if "Maximum entity" in error.msg:
+                raise FileError(_ENTITIES) from None
             if "depth" in error.msg:
                 raise too_deep() from None
             if "Text node too long" in error.msg:
@@ -93,7 +96,7 @@ class _Document:
         _, root = next(parser.read_events(), None) or (None, parser.close())
         declarations = root.getroottree().docinfo.internalDTD
         if declarations is not None and declarations.entities():
-            raise FileError("It declares entities, which are not expanded. Have them left out.")
+            raise FileError(_ENTITIES)
         return root
 
     def _records(self) -> Iterator[list[Any]]:

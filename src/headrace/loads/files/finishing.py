@@ -145,6 +145,9 @@ class _Finisher:
     ) -> Iterator[_Removal]:
         """Gives the removal, if the file is due for it and any archive copies are verified."""
         self.context.stop.check()
+        now = remover.folder.store.stat(entry.path)
+        if now is None or now.version != entry.version:
+            return  # another run may have removed it while this one waited for the locks
         ledger = self._ledger(remover)
         sha256 = ledger.latest[entry.path].sha256
         if not ledger.vouches_for(entry) and remover.folder.digest(entry.path) != sha256:
