@@ -5,19 +5,25 @@ Run it as ``python -m benchmarks.sql_server``.
 
 import time
 from statistics import median
+from unittest import mock
 
 import click
 import duckdb
+import pyarrow as pa
 import sqlalchemy
 
 from headrace.databases import connect_warehouse
+from headrace.databases.base import Selection
+from headrace.databases.sqlserver import bulk
+from headrace.databases.sqlserver.drivers import load_driver
 from headrace.sql import Name, Sql
 from headrace.values.arrow import conform
 from tests.fixtures.sqlserver import fresh_database
 
 ROWS = """select range as id, 'customer ' || range as name, (range / 100)::decimal(18,2) as amount,
     timestamp '2024-01-01' + to_seconds(range) as changed, range / 3 as score, range % 2 = 0 as paid
-from range(?)"""
+from range({})"""
+TARGET = Name("dbo", "target")
 
 
 def with_headrace(warehouse, rows):
@@ -26,37 +32,56 @@ def with_headrace(warehouse, rows):
     with warehouse.work_table("work", stream.columns) as work:
         warehouse.write(work, stream)
         with warehouse.transaction():
-            warehouse.execute(Sql("insert into target select * from ", work))
+            warehouse.execute(Sql("insert into ", TARGET, " select * from ", work))
+
+
+def with_bulk_copy(warehouse, rows):
+    """Also where the server fails the trial, to show what that costs."""
+    with mock.patch.object(bulk, "_bulk_copy_is_exact", return_value=True):
+        with_headrace(warehouse, rows)
 
 
 def with_pandas(warehouse, rows):
     login = warehouse.login
-    dialect = "pyodbc" if login.odbc_driver else "mssqlpython"
-    url = sqlalchemy.URL.create(f"mssql+{dialect}", query={"odbc_connect": login.connection_string})
-    engine = sqlalchemy.create_engine(url)
+    engine = sqlalchemy.create_engine(
+        f"mssql+{'pyodbc' if login.odbc_driver else 'mssqlpython'}://",
+        creator=lambda: load_driver(login).connect(login.connection_string),
+    )
+    # SQLAlchemy would look for the version in a banner that Babelfish words differently.
+    engine.dialect._get_server_version_info = lambda _: (warehouse.server.version,)
     rows.to_pandas().to_sql("target", engine, schema="dbo", if_exists="append", index=False)
     engine.dispose()
 
 
-CONTESTANTS = {"Headrace": with_headrace, "to_sql": with_pandas}
+def measure(write, warehouse, rows):
+    """Rows a second, the way that they went, and whether each value arrived."""
+    warehouse.execute(Sql("truncate table ", TARGET))
+    with mock.patch.object(bulk, "insert", wraps=bulk.insert) as insert:
+        started = time.perf_counter()
+        write(warehouse, rows)
+        rate = len(rows) / (time.perf_counter() - started)
+    inserted = write is with_pandas or any(c.args[1].table == "work" for c in insert.call_args_list)
+    sent = conform(rows.to_reader())
+    stored = pa.Table.from_batches(warehouse.read(Selection(TARGET, sent.columns)).batches)
+    is_exact = stored.sort_by("id") == pa.Table.from_batches(sent.batches)
+    return rate, "inserts" if inserted else "bulk copy", is_exact
 
 
 @click.command()
 @click.option("--rows", "count", default=100_000)
 @click.option("--repeat", default=3)
 def main(count, repeat):
-    rows = duckdb.execute(ROWS, [count]).to_arrow_table()
-    seconds = {name: [] for name in CONTESTANTS}
+    rows = duckdb.sql(ROWS.format(count)).to_arrow_table()
     with fresh_database() as database, connect_warehouse(database.address) as warehouse:
-        warehouse.create_table(Name("target"), conform(rows.to_reader()).columns)
-        for name, write in [*CONTESTANTS.items()] * repeat:
-            started = time.perf_counter()
-            write(warehouse, rows)
-            seconds[name].append(time.perf_counter() - started)
-            assert warehouse.fetch("select count(distinct id) from target") == [(count,)]
-            warehouse.execute("truncate table target")
-    for name, times in seconds.items():
-        click.echo(f"{name}: {count / median(times):,.0f} rows a second")
+        warehouse.create_table(TARGET, conform(rows.to_reader()).columns)
+        contestants = {"to_sql": with_pandas, "Headrace": with_headrace}
+        if not warehouse.login.odbc_driver:
+            contestants["Headrace without its trial"] = with_bulk_copy
+        for name, write in contestants.items():
+            runs = [measure(write, warehouse, rows) for _ in range(repeat)]
+            rates, ways, exact = zip(*runs, strict=True)
+            values = "exact" if all(exact) else "WRONG"
+            click.echo(f"{name}: {median(rates):,.0f} rows a second by {ways[0]}, values {values}")
 
 
 if __name__ == "__main__":

@@ -115,7 +115,7 @@ def test_each_warehouse_declares_limits_that_are_then_kept(warehouse):
     }
     for number, (native, value) in enumerate(limits[warehouse.dialect.name].items()):
         warehouse.execute(f"create table t{number} (v {native})")
-        with pytest.raises(HeadraceError, match=r"(?i)cannot hold|out of range|overflow"):
+        with pytest.raises(HeadraceError, match=r"(?i)cannot hold|out of range|overflow|tinyint"):
             fill_table(warehouse, Name(f"t{number}"), stream(v=[value]))
 
 

@@ -39,6 +39,12 @@ def test_the_link_is_encrypted_and_checked_and_a_password_stays_one_value():
     assert trusting.settings["trustservercertificate"] == "yes"
 
 
+def test_freetds_is_given_its_own_keywords():
+    url = "mssql://a:${S}@127.0.0.1:1500/crm?driver=FreeTDS&TrustServerCertificate=yes"
+    given = set(login_for(address(url)).connection_string.split(";"))
+    assert given >= {"server=127.0.0.1", "port=1500", "encryption=require", f"pwd={CLIENT_SECRET}"}
+
+
 def test_a_named_instance_and_a_windows_login():
     settings = login_for(address(r"mssql://sql01\finance/crm", "windows")).settings
     assert (settings["server"], settings["trusted_connection"]) == (r"sql01\finance", "yes")

@@ -54,7 +54,7 @@ def insert(
 
 def _insert_arrays(database: SqlServer, opening: str, row: str, rows: pa.RecordBatch) -> None:
     sizes = [(_SQL_TYPES[array.type], _length(array), 0) for array in rows.columns]
-    driver = database.login.odbc_driver.lower()
+    login = database.login
     for part, together in _calls(rows, sum(2 * length + 64 for _, length, _ in sizes)):
         by_column = [array.to_pylist() for array in part.columns]
         slots = (values[at::together] for at in range(together) for values in by_column)
@@ -62,7 +62,7 @@ def _insert_arrays(database: SqlServer, opening: str, row: str, rows: pa.RecordB
             database.translating(*database.driver_errors),
             closing(database.new_cursor()) as cursor,
         ):
-            if driver and "tds" not in driver:  # FreeTDS crashes on it
+            if login.odbc_driver and not login.is_freetds:  # FreeTDS crashes on it
                 cursor.fast_executemany = True
             cursor.setinputsizes(sizes * together)
             cursor.executemany(

@@ -1,5 +1,6 @@
 """From a connection's URL, or dbt's target, to what a driver needs to sign in."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 from headrace.config.work import WAREHOUSE
@@ -34,9 +35,17 @@ class Login:
         return self.settings.get("driver", "")
 
     @property
+    def is_freetds(self) -> bool:
+        return "tds" in self.odbc_driver.lower()
+
+    @property
     def connection_string(self) -> str:
-        escaped = {name: value.replace("}", "}}") for name, value in self.settings.items()}
-        return ";".join(f"{name}={{{value}}}" for name, value in escaped.items())
+        # FreeTDS 1.3 takes }} for two braces, and misreads a last value that ends in one.
+        def written(value: str) -> str:
+            is_bare = self.is_freetds and not re.search(r"^[{ ]|;| $", value)
+            return value if is_bare else "{" + value.replace("}", "}}") + "}"
+
+        return "".join(f"{name}={written(value)};" for name, value in self.settings.items())
 
 
 def login_for(address: Address) -> Login:
@@ -70,7 +79,7 @@ def login_for(address: Address) -> Login:
         )
     if "driver" in settings:
         settings["driver"] = settings["driver"].strip("{}")
-        if "tds" in settings["driver"].lower():
+        if Login(settings).is_freetds:
             settings = _for_freetds(address, settings)
     return Login(settings, address if method in ENTRA_METHODS else None)
 
@@ -119,4 +128,5 @@ def _for_freetds(address: Address, settings: dict[str, str]) -> dict[str, str]:
             "login with TrustServerCertificate=yes."
         )
     own = {"encryption": "require" if encrypts else "request", "clientcharset": "UTF-8"}
-    return own | {"tds_version": "7.4"} | settings
+    settings["server"], _, port = settings["server"].partition(",")
+    return own | {"tds_version": "7.4"} | ({"port": port} if port else {}) | settings
