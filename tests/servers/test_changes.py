@@ -42,6 +42,8 @@ def test_a_table_of_every_type_is_compared_exactly(to_warehouses):
         "i text, changed int"
     ).configure()
     row = "(true, 'NaN', 1.10, '\\x00', md5('')::uuid, '[1.10]', '{1}', '10:00', now(), null, 1)"
+    if copy.sandbox.engine == "sqlserver":  # which has no NaN
+        row = row.replace("'NaN'", "0.1")
     copy.insert(f"{row}, ({'null, ' * 10} 1)")
     copy.load()
     copy.insert(row)

@@ -59,7 +59,7 @@ class SftpStore(SessionStore[paramiko.SFTPClient]):
     def _private_key(self) -> paramiko.PKey | None:
         text = self._settings.get("private_key")
         if "key_file" in self._settings:
-            text = Path(self._file(self._settings["key_file"])).read_text()
+            text = Path(self._file(self._settings["key_file"])).read_text(encoding="utf-8")
         if text is None:
             return None
         for kind in (paramiko.Ed25519Key, paramiko.ECDSAKey, paramiko.RSAKey):
