@@ -35,12 +35,6 @@ def with_headrace(warehouse, rows):
             warehouse.execute(Sql("insert into ", TARGET, " select * from ", work))
 
 
-def with_bulk_copy(warehouse, rows):
-    """Also where the server fails the trial, to show what that costs."""
-    with mock.patch.object(bulk, "_bulk_copy_is_exact", return_value=True):
-        with_headrace(warehouse, rows)
-
-
 def with_pandas(warehouse, rows):
     login = warehouse.login
     engine = sqlalchemy.create_engine(
@@ -74,10 +68,7 @@ def main(count, repeat):
     rows = duckdb.sql(ROWS.format(count)).to_arrow_table()
     with fresh_database() as database, connect_warehouse(database.address) as warehouse:
         warehouse.create_table(TARGET, conform(rows.to_reader()).columns)
-        contestants = {"to_sql": with_pandas, "Headrace": with_headrace}
-        if not warehouse.login.odbc_driver:
-            contestants["Headrace without its trial"] = with_bulk_copy
-        for name, write in contestants.items():
+        for name, write in {"to_sql": with_pandas, "Headrace": with_headrace}.items():
             runs = [measure(write, warehouse, rows) for _ in range(repeat)]
             rates, ways, exact = zip(*runs, strict=True)
             values = "exact" if all(exact) else "WRONG"

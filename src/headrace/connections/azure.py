@@ -99,7 +99,7 @@ def _period() -> int:
 
 
 @lru_cache
-def _credential(method: str, items: frozenset[tuple[str, str]]) -> Any:
+def _credential(method: str, items: frozenset[tuple[str, str]]) -> TokenCredential:
     with needs_extra("azure", "Signing in with Entra ID"):
         import azure.identity as identity
 
