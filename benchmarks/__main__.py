@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
-from urllib.parse import quote
 
 import click
 
@@ -12,7 +11,9 @@ from benchmarks import report
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.measuring import Measure, measure
 from benchmarks.workloads import WORKLOADS, Task, Workload, query, totals
-from tests.fixtures.servers import PASSWORD, Server, running_postgres
+from tests.fixtures.servers import Server, running_postgres
+
+LOGIN = "benchmark"
 
 
 @click.command()
@@ -25,6 +26,8 @@ def main(names, only, repeat, scale, chart):
     """Generate data, run each contestant as a whole process, check what it loaded, and report."""
     results: report.Results = {}
     with running_postgres() as server:
+        # dlt cannot pass on the tests' password, which has a space.
+        server.admin.execute(f"create user {LOGIN} superuser password '{LOGIN}'")
         for workload in WORKLOADS:
             if not names or workload.name in names:
                 workload = replace(workload, rows=round(workload.rows * scale))
@@ -65,7 +68,7 @@ def race(workload: Workload, names: list[str], repeat: int, server: Server) -> d
 
 def new_database(stack: ExitStack, server: Server) -> str:
     url = stack.enter_context(server.database()).url
-    return url.replace("${TEST_SERVER_PASSWORD}", quote(PASSWORD, safe=""))
+    return url.replace("loader:${TEST_SERVER_PASSWORD}", f"{LOGIN}:{LOGIN}")
 
 
 def check(name: str, workload: Workload, task: Task, expected: tuple[int, ...]) -> None:

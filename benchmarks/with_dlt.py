@@ -51,13 +51,12 @@ def from_files():
 
 
 if task.warehouse:
-    destination, file_format = dlt.destinations.postgres(task.warehouse), "csv"
+    destination = dlt.destinations.postgres(task.warehouse)
 else:
     destination = dlt.destinations.duckdb(f"{task.folder}/data/warehouse.duckdb")
-    file_format = "parquet"
 pipeline = dlt.pipeline(
     "bench", f"{task.folder}/state", destination=destination, dataset_name="stg"
 )
 source = from_postgres() if task.kind == "postgres" else from_files()
-pipeline.run(source, loader_file_format=file_format)
+pipeline.run(source, loader_file_format="parquet")
 Path(task.folder, "loaded").touch()

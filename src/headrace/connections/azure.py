@@ -83,7 +83,7 @@ def key_vault_secret(reference: str, environment: Mapping[str, str]) -> str:
     remember_secret(settings.get("client_secret", ""))
     with _azure_errors(where):
         if _names_principal(settings):
-            identity = _credential("service_principal", frozenset(settings.items()))
+            identity: Any = _credential("service_principal", frozenset(settings.items()))
         else:
             identity = _credential("default", frozenset())
         return _secret(identity, host, match["name"], match["version"], _period())

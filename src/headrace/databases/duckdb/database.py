@@ -26,6 +26,8 @@ SETTINGS: dict[str, Any] = {
     "python_enable_replacements": False,
 }
 
+KEEP_ORDER = "set session preserve_insertion_order = true"
+
 # DuckDB spills what exceeds its limit, but very wide rows need more. In megabytes, by file.
 _FIRST_MEMORY_LIMIT = 192
 _memory_limits: dict[str, int] = {}
@@ -81,6 +83,8 @@ class DuckDb(Database):
         except BaseException:
             with suppress(duckdb.Error):  # a failed commit has rolled back already
                 self._connection.rollback()
+            with suppress(duckdb.Error):
+                self._connection.execute(KEEP_ORDER)  # a failed write could not restore it
             raise
 
     def tables(self) -> list[Name]:

@@ -13,7 +13,7 @@ import duckdb
 
 from headrace.columns import TEXT, Column, ColumnType, Kind, Stream, arrow_schema
 from headrace.connections.address import Address
-from headrace.databases.duckdb.database import SETTINGS, DuckDb
+from headrace.databases.duckdb.database import KEEP_ORDER, SETTINGS, DuckDb
 from headrace.databases.duckdb.dialect import DuckDbDialect
 from headrace.databases.warehouse import Warehouse
 from headrace.errors import HeadraceError
@@ -60,6 +60,8 @@ class DuckDbWarehouse(DuckDb, Warehouse):
         # As a bare stream: given a reader, DuckDB imports pandas and reads far ahead.
         self._connection.register("_incoming", reader.__arrow_c_stream__())
         try:
+            # In any order, both cores write. Queries keep theirs.
+            self.execute("set session preserve_insertion_order = false")
             return self.execute(Sql("insert into ", table, " by name select * from _incoming"))
         except HeadraceError:
             if failures:
@@ -67,7 +69,7 @@ class DuckDbWarehouse(DuckDb, Warehouse):
             raise
         finally:
             with suppress(duckdb.Error):  # a failed transaction takes no statement
-                self._connection.unregister("_incoming")
+                self._connection.execute(KEEP_ORDER).unregister("_incoming")
 
     @contextmanager
     def work_table(

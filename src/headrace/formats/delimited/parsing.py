@@ -66,31 +66,29 @@ class Parser:
             return None
         size = int(line_ends[record_ends[-1]]) + 1
         try:
-            table = self._by_arrow(memoryview(block)[:size])
+            batch = self._by_arrow(memoryview(block)[:size])
         except pa.ArrowInvalid:
             return None
-        if len(table) != len(record_ends):  # some lines end in a lone carriage return
+        if len(batch) != len(record_ends):  # some lines end in a lone carriage return
             return None
-        (batch,) = table.combine_chunks().to_batches()
         lines = first_line + np.concatenate([[0], record_ends + 1])
         return Parsed(Grid(batch.columns, lines[:-1]), int(lines[-1]), block[size:])
 
-    def _by_arrow(self, records: memoryview) -> pa.Table:
-        return arrow_csv.read_csv(
+    def _by_arrow(self, records: memoryview) -> pa.RecordBatch:
+        """As one block, which Arrow need not search for line ends within quotes."""
+        return arrow_csv.open_csv(
             pa.BufferReader(records),
             arrow_csv.ReadOptions(
                 use_threads=False, block_size=len(records) + 1, column_names=self._names
             ),
-            arrow_csv.ParseOptions(
-                delimiter=self._dialect.delimiter, ignore_empty_lines=False, newlines_in_values=True
-            ),
+            arrow_csv.ParseOptions(delimiter=self._dialect.delimiter, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
                 check_utf8=False,
                 column_types=dict.fromkeys(self._names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
             ),
-        )
+        ).read_next_batch()
 
     def _quotes_are_regular(self, codes: np.ndarray, quotes: Numbers) -> bool:
         """Whether each quote opens a field, closes one, or is half of a doubled quote."""

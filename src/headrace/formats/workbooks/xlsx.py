@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.ahead import ahead
 from headrace.formats.areas import Area
 from headrace.formats.grids import Grid, Numbers
 from headrace.formats.limits import MEGABYTE, check_record_size
@@ -21,7 +22,7 @@ from headrace.formats.workbooks.cell_text import stored_numbers_text
 from headrace.formats.workbooks.sheets import Sheet, check_sheet_size
 from headrace.formats.workbooks.xlsx_cells import Cells, parse, without_escapes
 
-BLOCK_BYTES = MEGABYTE
+BLOCK_BYTES = 2 * MEGABYTE
 _LAST_COLUMN = 16_383
 # The formats that have a number and no definition. Those from 27 on are East Asian and Thai.
 _BUILT_IN_FORMATS = {
@@ -51,18 +52,25 @@ class Xlsx:
         xml = _Pieces(self._archive, self._parts[name], "sheetData", "row")
         grids, uncalculated = [], []
         row = 0
-        for piece in xml:
-            if cells := xlsx_cells.plain_cells(piece):
+        for piece, cells, grid in ahead(self._read_if_plain, xml):
+            if cells:
                 row = int(cells.rows.max(initial=row))
-            else:
+            else:  # its rows may have no numbers, and follow those before
                 cells, row = xlsx_cells.parsed_cells(xml.parsed(piece), row)
+                grid = self._grid(cells)
             uncalculated += cells.uncalculated
-            if len(cells.rows):
-                grids.append(self._grid(cells))
+            if grid is not None:
+                grids.append(grid)
         merges = xml.outside().iterfind("{*}mergeCells/{*}mergeCell")
         return Sheet(_joined(grids), [_merged(cell.attrib["ref"]) for cell in merges], uncalculated)
 
-    def _grid(self, cells: Cells) -> Grid:
+    def _read_if_plain(self, piece: bytes) -> tuple[bytes, Cells | None, Grid | None]:
+        cells = xlsx_cells.plain_cells(piece)
+        return piece, cells, self._grid(cells) if cells else None
+
+    def _grid(self, cells: Cells) -> Grid | None:
+        if not len(cells.rows):
+            return None
         if (
             cells.rows.min() < 1
             or not 0 <= cells.columns.min() <= cells.columns.max() <= _LAST_COLUMN
@@ -80,7 +88,8 @@ class Xlsx:
             if len(indexes)
         ]
         order = np.concatenate(members)
-        numbers, row_of_cell = np.unique(cells.rows, return_inverse=True)
+        starts_row = np.diff(cells.rows, prepend=0) != 0
+        numbers, row_of_cell = cells.rows[starts_row], np.cumsum(starts_row) - 1
         width = int(cells.columns.max()) + 1
         check_sheet_size(len(numbers), width)
         sources = np.full((width, len(numbers)), -1, np.int32)

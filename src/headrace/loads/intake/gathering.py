@@ -7,9 +7,9 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.ahead import ahead
 from headrace.columns import ROW_ID, TEXT, Column, TablePath, arrow_schema
 from headrace.loads.delivery import Incoming, Known
-from headrace.loads.intake.ahead import ahead
 from headrace.loads.intake.layout import Layouts, Slot
 from headrace.loads.intake.lots import ColumnKey, Examined, Lot, Piece, StoredPiece, coalesce
 from headrace.loads.intake.settling import LotError, Settled, Settler

@@ -14,7 +14,7 @@ _AHEAD = 2
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like ``map``, in order, and with only a few items in memory."""
     pending: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(_AHEAD, "headrace-intake") as threads:
+    with ThreadPoolExecutor(_AHEAD, "headrace-ahead") as threads:
         for item in items:
             pending.append(threads.submit(work, item))
             if len(pending) > _AHEAD:
