@@ -1,10 +1,17 @@
-"""Works on the next few items in other threads. Arrow lets go of the interpreter meanwhile."""
+"""Looks and works ahead in a stream, with only a little of it in memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
+
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+S = TypeVar("S", bound=Sized)
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -12,7 +19,7 @@ _AHEAD = 2
 
 
 def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like ``map``, in order, and with only a few items in memory."""
+    """Like ``map``, in order, in other threads. Arrow lets go of the interpreter meanwhile."""
     pending: deque[Future[R]] = deque()
     with ThreadPoolExecutor(_AHEAD, "headrace-ahead") as threads:
         for item in items:
@@ -21,3 +28,12 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def take_until(limit: int, items: Iterator[S]) -> tuple[list[S], int]:
+    """The next items, until they have that many bytes or end, and their size."""
+    taken, size = [], 0
+    while size < limit and (item := next(items, None)) is not None:
+        taken.append(item)
+        size += item.nbytes
+    return taken, size

@@ -6,11 +6,13 @@ import threading
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
 
+from headrace.ahead import take_until
 from headrace.columns import TEXT, Column, ColumnType, Kind, Stream, arrow_schema
 from headrace.connections.address import Address
 from headrace.databases.duckdb.database import KEEP_ORDER, SETTINGS, DuckDb
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
 
 # BI drivers lag behind DuckDB's newest file format.
 _WAREHOUSE_SETTINGS = SETTINGS | {"storage_compatibility_version": "v1.4.0"}
+
+# Few rows are stored in the order given, which is pleasant to look at. That takes one core.
+_UNORDERED_BYTES = 16 * 2**20
 
 # One process at a time has the file, so its threads are all there is to keep apart.
 _locks: dict[tuple[str, str], threading.Lock] = {}
@@ -47,11 +52,12 @@ class DuckDbWarehouse(DuckDb, Warehouse):
     def write(self, table: Name, rows: Stream) -> int:
         import pyarrow as pa
 
+        start, size = take_until(_UNORDERED_BYTES, rest := iter(rows.batches))
         failures: list[BaseException] = []
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                yield from rows.batches
+                yield from chain(start, rest)
             except Exception as error:
                 failures.append(error)  # DuckDB would pass on only its text
                 raise
@@ -60,8 +66,8 @@ class DuckDbWarehouse(DuckDb, Warehouse):
         # As a bare stream: given a reader, DuckDB imports pandas and reads far ahead.
         self._connection.register("_incoming", reader.__arrow_c_stream__())
         try:
-            # In any order, both cores write. Queries keep theirs.
-            self.execute("set session preserve_insertion_order = false")
+            if size >= _UNORDERED_BYTES:
+                self.execute("set session preserve_insertion_order = false")
             return self.execute(Sql("insert into ", table, " by name select * from _incoming"))
         except HeadraceError:
             if failures:

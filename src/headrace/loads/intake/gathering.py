@@ -1,13 +1,14 @@
 """Gathers the rows of many sources, and gives them back with one type for each column."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.ahead import ahead
+from headrace.ahead import ahead, take_until
 from headrace.columns import ROW_ID, TEXT, Column, TablePath, arrow_schema
 from headrace.loads.delivery import Incoming, Known
 from headrace.loads.intake.layout import Layouts, Slot
@@ -49,11 +50,11 @@ class Gathering:
 
     def add(self, source: Source) -> None:
         """Take all of a source or, if reading it raises, nothing."""
-        pieces = iter(source.pieces)
-        start, size = _fill(pieces)
+        fill = partial(take_until, _WORTH_EXAMINING, iter(source.pieces))
+        start, size = fill()
         if size >= _WORTH_EXAMINING:
             self._examine_small()
-            self._add_large(source, chain([start], iter(lambda: _fill(pieces)[0], [])))
+            self._add_large(source, chain([start], iter(lambda: fill()[0], [])))
         else:
             if self._small and self._small[0].decimal_mark != source.decimal_mark:
                 self._examine_small()
@@ -157,15 +158,6 @@ class Gathering:
         )
         table.batches = ahead(typed, stored)
         return table
-
-
-def _fill(pieces: Iterator[Piece]) -> tuple[list[Piece], int]:
-    """The next pieces, until they are worth examining, and their size."""
-    taken, size = [], 0
-    while size < _WORTH_EXAMINING and (piece := next(pieces, None)):
-        taken.append(piece)
-        size += piece.batch.nbytes
-    return taken, size
 
 
 def _convert(slot: Slot, values: pa.Array, settled: Settled, lot: Lot) -> pa.Array:

@@ -31,6 +31,10 @@ class Piece:
         batch = pa.RecordBatch.from_arrays(arrays, names=[""] * len(arrays))
         return cls(layout, batch, ((source, len(batch)),))
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.batch.nbytes)
+
     def examine(self, so_far: Findings, texts: Set[ColumnKey]) -> Examined:
         found = {}
         for slot, values in zip(self.layout.slots, self.batch.columns, strict=False):
