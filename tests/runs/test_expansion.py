@@ -100,3 +100,26 @@ def test_other_commands_can_learn_the_loads(repeated):
         known, scopes = run_time_loads(Context(project, sessions))
     assert [load.name for load in known.config.loads] == ["raw_a", "raw_b"]
     assert scopes["raw_b"].item == {"t": "b"}
+
+
+def test_verify_and_reset_find_loads_behind_a_chain_of_lookups(shop):
+    shop.configure(
+        "steps",
+        step("first", "lookup", "select '@{pipeline().parameters.table}' as name"),
+        step("second", "lookup", "select '@{item().name}' as name", for_each="first", stage=1),
+    )
+    cells = {"table": "@{item().name}", "watermark_column": "id", "for_each": "second", "stage": 2}
+    shop.configure("tables", table("copy_@{item().name}") | cells)
+    given = {"parameters": {"table": "b"}, "project": shop.root}
+    headrace.load(**given)
+    assert [(each.load, each.rows) for each in headrace.verify(**given)] == [("copy_b", 2)]
+    (moved,) = json.loads(shop.cli("reset", "-s", "*", "-p", "table=b", "--json").stdout)
+    assert (moved["load"], moved["old_mark"]) == ("copy_b", "2")
+
+
+def test_verify_names_a_lookup_that_is_disabled(shop):
+    shop.configure("steps", step("ids", "lookup", "select 1 as id", enabled="false"))
+    shop.configure("tables", table("a_@{item().id}", table="a", for_each="ids", stage=1))
+    result = shop.cli("verify")
+    assert result.exit_code == 2
+    assert "line 2: for_each names 'ids', which has not run" in result.stderr

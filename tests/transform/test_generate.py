@@ -6,6 +6,7 @@ import yaml
 import headrace
 from headrace.connections.project import Project
 from headrace.transform.lint import lint_models
+from tests.fixtures.runs import step
 from tests.fixtures.transform import statuses
 
 LOAD = {"name": "mail", "connection": "drop", "path": "*.json", "key": "Order", "settle": "0"}
@@ -110,3 +111,22 @@ def test_loads_that_a_lookup_makes_get_models(dbt_sandbox):
     files = {file.path.name: file.path for file in sandbox.generate().files}
     assert {path.stem for path in files.values()} == {"sale_eu", "det_sale_eu", "edw_sale_eu"}
     assert "history_columns" in files["edw_sale_eu.sql"].read_text()
+
+
+def test_a_repeated_load_with_one_name_gets_no_models(dbt_sandbox):
+    dbt_sandbox.configure("connections", {"name": "db", "url": "sqlite:///source.db"})
+    dbt_sandbox.configure("steps", step("regions", "lookup", "select 'eu' as name"))
+    row = {"name": "sale", "connection": "db", "table": "sale", "for_each": "regions", "stage": 1}
+    dbt_sandbox.configure("tables", row)
+    result = dbt_sandbox.cli("generate")
+    assert (result.exit_code, list(dbt_sandbox.root.rglob("*sale*"))) == (2, [])
+    assert "line 2: each repeat of a load needs a name of its own" in result.stderr
+
+
+def test_a_lookup_that_makes_loads_may_take_a_parameter(dbt_sandbox):
+    dbt_sandbox.configure("connections", {"name": "db", "url": "sqlite:///source.db"})
+    call = "select '@{pipeline().parameters.region}' as name"
+    dbt_sandbox.configure("steps", step("regions", "lookup", call))
+    row = {"connection": "db", "table": "sale", "for_each": "regions", "stage": 1}
+    dbt_sandbox.configure("tables", row | {"name": "sale_@{item().name}"})
+    assert "det_sale_eu.sql" in dbt_sandbox.cli("generate", "-p", "region=eu").stdout

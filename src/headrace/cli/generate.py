@@ -1,23 +1,32 @@
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
-from headrace.cli.shared import json_option, print_json, project_options, say, select_option
+from headrace.cli.shared import (
+    json_option,
+    parameter_option,
+    print_json,
+    project_options,
+    say,
+    select_option,
+)
 
 
 @click.command("generate")
 @select_option
+@parameter_option
 @json_option
 @project_options
-def command(select: tuple[str, ...], as_json: bool, project: Path, target: str | None) -> None:
+def command(as_json: bool, project: Path, **options: Any) -> None:
     """Write dbt sources, and DET and EDW models with tests, for loads that have none.
 
     A file that you have edited is never overwritten.
     """
     from headrace.commands.generate import generate
 
-    generated = generate(select, project, target)
+    generated = generate(project=project, **options)
     if as_json:
         print_json(generated)
         return

@@ -1,9 +1,10 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
 from headrace.cli.shared import (
     json_option,
+    parameter_option,
     print_json,
     print_table,
     project_options,
@@ -18,13 +19,12 @@ from headrace.commands.reset import reset
 @click.option(
     "--to", metavar="MARK", help="The next run reads what lies after it. Default: the start."
 )
+@parameter_option
 @json_option
 @project_options
-def command(
-    select: tuple[str, ...], to: str | None, as_json: bool, project: Path, target: str | None
-) -> None:
+def command(as_json: bool, **options: Any) -> None:
     """Move a watermark back. Staged rows stay; the next run reads the source again."""
-    moved = reset(select, to=to, project=project, target=target)
+    moved = reset(**options)
     if as_json:
         print_json(moved)
     elif moved:

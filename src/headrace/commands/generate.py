@@ -1,7 +1,7 @@
 """Writes dbt sources, and DET and EDW models with tests, for loads that have none."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,9 +29,14 @@ def generate(
     select: str | Iterable[str] | None = None,
     project: str | Path = ".",
     target: str | None = None,
+    *,
+    parameters: Mapping[str, object] | None = None,
 ) -> Generated:
     """Files that it wrote earlier are brought up to date, unless they have been edited."""
-    with opened(project, target, run_lookups=True) as context, context.warehouse() as warehouse:
+    with (
+        opened(project, target, parameters, run_lookups=True) as context,
+        context.warehouse() as warehouse,
+    ):
         writer = Writer(Layout(context.project.profile.dbt_folder))
         loads = [x for x in select_work(context.project.config.loads, select) if not x.writes_files]
         tables = [table for load in loads for table in _tables(warehouse, load, writer.notices)]

@@ -1,6 +1,6 @@
 """headrace reset"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +29,7 @@ def reset(
     select: str | Iterable[str],
     *,
     to: str | None = None,
+    parameters: Mapping[str, object] | None = None,
     project: str | Path = ".",
     target: str | None = None,
 ) -> list[Reset]:
@@ -39,7 +40,7 @@ def reset(
         raise ConfigError(f"--to is '{to}'. {error}") from None
     if not (selectors := [select] if isinstance(select, str) else list(select)):
         raise ConfigError("Say which loads to reset, with -s NAME, or -s '*' for all.")
-    with opened(project, target, run_lookups=True) as context, ExitStack() as held:
+    with opened(project, target, parameters, run_lookups=True) as context, ExitStack() as held:
         chosen = tables.select(context.project.config.loads, selectors)
         names = sorted(load.name for load in chosen if load.watermark_column)
         if not names:

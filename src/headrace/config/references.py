@@ -56,7 +56,7 @@ def check_references(
 
 
 def check_work(work: Work, config: Config) -> None:
-    """Raises for a connection or lookup that is missing or of the wrong kind."""
+    """Raises for a connection or for_each that is missing or does not suit the row."""
     if isinstance(work, TableLoad):
         _check_connection(work, work.connection, config, _is_database, "a database")
     if isinstance(work, FileLoad):
@@ -76,6 +76,11 @@ def check_work(work: Work, config: Config) -> None:
         work.refuse(
             lookup.stage >= work.stage,
             f"'{lookup.name}' must finish first. Set stage to {lookup.stage + 1} or more.",
+        )
+        work.refuse(
+            isinstance(work, Load) and not has_expression(work.origin.cells["name"]),
+            "each repeat of a load needs a name of its own. Write one such as "
+            f"{work.name}_@{{item().id}}.",
         )
 
 

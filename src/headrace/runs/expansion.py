@@ -1,11 +1,11 @@
 """Rows that are made while a run is under way: by for_each, and by lookups that provide them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from headrace.config.reader import as_column_name as as_column_name
+from headrace.config.reader import as_column_name
 from headrace.config.references import check_work
 from headrace.config.rows import Origin
 from headrace.config.tables import Config
@@ -13,7 +13,7 @@ from headrace.config.work import FileLoad, Load, Step, TableLoad, Work
 from headrace.connections.project import Project
 from headrace.expressions import Scope, has_expression, to_text
 from headrace.expressions.scope import Absent
-from headrace.expressions.values import member
+from headrace.expressions.values import find_key
 from headrace.loads.context import Context
 from headrace.runs.needs import needs_of
 from headrace.steps import run_step
@@ -39,7 +39,11 @@ def repeats(work: Work, scope: Scope) -> list[Ready]:
     """The row for each item of its lookup, or else just once. Disabled ones are left out."""
     items: Sequence[object] = [Absent.ITEM]
     if work.for_each:
-        output: Any = member(scope.outputs, work.for_each, "finished lookup")
+        if (lookup := find_key(scope.outputs, work.for_each)) is None:
+            raise work.origin.error(
+                f"for_each names '{work.for_each}', which has not run. Enable it, and select it."
+            )
+        output: Any = scope.outputs[lookup]
         items = output["value"]
     ready, labels = [], Counter[str]()
     for item in items:
@@ -97,25 +101,34 @@ def run_time_loads(context: Context) -> tuple[Project, dict[str, Scope]]:
     project, config = context.project, context.project.config
     outputs: dict[str, Any] = {}
     scope = replace(context.scope, outputs=outputs)
-    readers = [work for work in (*config.loads, *filter(makes_loads, config.steps)) if work.enabled]
-    needed = {name for work in readers for name in needs_of(work, project).steps}
-    lookups = [step for step in config.steps if step.enabled and step.kind == "lookup"]
-    for step in sorted(lookups, key=lambda step: step.stage):
-        if step.provides or step.name.lower() in needed:
-            rows: list[object] = []
-            for each in repeats(step, scope):
-                assert isinstance(each.work, Step)
-                rows += run_step(each.work, replace(context, scope=each.scope)).output["value"]
-            outputs[step.name] = Lookup(rows).output
-            if step.provides:
-                config = with_loads(config, provided_rows(step, rows), step)
+    unread = {s.name.lower(): s for s in config.steps if s.enabled and s.kind == "lookup"}
+
+    def read_lookups(names: Iterable[str]) -> None:
+        for name in sorted(names):
+            if step := unread.pop(name, None):
+                read_lookups(needs_of(step, project).steps)
+                outputs[step.name] = _rows_of(step, replace(context, scope=scope)).output
+
+    for step in config.steps:
+        if step.enabled and step.provides:
+            read_lookups([step.name.lower()])
+            config = with_loads(config, provided_rows(step, outputs[step.name]["value"]), step)
     scopes = {load.name: scope for load in config.loads}
-    for load in config.loads:
-        if load.enabled and load.for_each:
+    for load in (load for load in config.loads if load.enabled):
+        read_lookups(needs_of(load, project).steps)
+        if load.for_each:
             made = repeats(load, scope)
             config = with_loads(config, [each.work for each in made], load)
             scopes |= {each.work.name: each.scope for each in made}
     return replace(project, config=config), scopes
+
+
+def _rows_of(lookup: Step, context: Context) -> Lookup:
+    rows: list[object] = []
+    for each in repeats(lookup, context.scope):
+        assert isinstance(each.work, Step)
+        rows += run_step(each.work, replace(context, scope=each.scope)).output["value"]
+    return Lookup(rows)
 
 
 def _of_kind(kind: type[W], rows: Sequence[Work]) -> tuple[W, ...]:

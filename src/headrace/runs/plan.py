@@ -8,7 +8,7 @@ from functools import partial
 from uuid import uuid4
 
 from headrace.config.tables import matches, select
-from headrace.config.work import FileLoad, Load, Step, Work
+from headrace.config.work import FileLoad, Step, Work
 from headrace.connections.project import Project
 from headrace.errors import ConfigError, suggest
 from headrace.expressions import Scope, has_expression, render
@@ -57,7 +57,7 @@ def make_plan(project: Project, request: Request) -> Plan:
     context = Context(project, Sessions(project), scope=scope)
     checks: list[Callable[[], object]] = [lambda: (project.warehouse, project.wait)]
     checks += [partial(project.count_setting, "HEADRACE_CONCURRENCY", 1)]
-    checks += [partial(_check_work, work, context) for work in chosen]
+    checks += [partial(rehearse, work, context) for work in chosen]
     for alert in project.config.alerts:
         checks += [partial(check_address, context, alert.connection)]
         checks += [partial(check_alert, alert, project, [] if makers else rows)]
@@ -104,15 +104,6 @@ def _add_needed_steps(chosen: list[Work], project: Project) -> frozenset[str]:
             if step not in chosen:
                 chosen.append(step)
     return frozenset(needed)
-
-
-def _check_work(work: Work, context: Context) -> None:
-    work.refuse(
-        work.for_each and isinstance(work, Load) and not has_expression(work.name),
-        "each repeat of a load needs a name of its own. Write one such as "
-        f"{work.name}_@{{item().id}}.",
-    )
-    rehearse(work, context)
 
 
 def _check_backfill(request: Request, rows: list[Work], has_work: bool) -> None:
