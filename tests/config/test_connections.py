@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headrace import ConfigError
+from headrace.config.urls import literal_secret
 from headrace.connections.project import Project
 from headrace.connections.redaction import redact
 from headrace.databases.dialect import Dialect
@@ -48,6 +49,8 @@ def test_a_whole_url_can_come_from_a_variable(sandbox):
     [
         ("postgresql://me:hunter22@db.example/sales", ""),
         ("postgresql://me:hunter22/x@db.example/sales", ""),
+        ("mssql://me@corp.example:hunter22@db.example/sales", ""),
+        ("mssql://me:hunter22@${HOST}/@{pipeline().parameters.database}", ""),
         ("https://logic.example/run?api-version=1&sig=hunter22", ""),
         ("odbc://?odbc_connect=DSN%3Dx%3BPWD%3Dhunter22", ""),
         ("https://api.example", "bearer hunter22"),
@@ -60,6 +63,26 @@ def test_a_written_secret_is_refused_without_being_repeated(sandbox, url, auth):
     with pytest.raises(ConfigError, match=r"line 2: .* written out") as raised:
         address(sandbox, url, auth)
     assert "hunter22" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mssql://me@corp.example:${PASSWORD}@db.example:1433/sales",
+        "sftp://me@files.example:22/in/me@corp.example",
+        "mssql://db.example:@{item().port}/@{item().database}",
+    ],
+)
+def test_a_port_is_not_taken_for_a_password(url):
+    assert literal_secret(url, "") is None
+
+
+@pytest.mark.parametrize("outputs", ["{test: }", "{test: duckdb}", "[test]"])
+def test_a_target_without_settings_is_a_mistake_in_the_profile(sandbox, outputs):
+    sandbox.write("dbt_project/profiles.yml", f"sandbox: {{target: test, outputs: {outputs}}}")
+    result = sandbox.cli("status")
+    assert result.exit_code == 2
+    assert "profiles.yml: target 'test' has no settings" in result.stderr
 
 
 def test_a_missing_variable_is_named(sandbox):

@@ -55,10 +55,11 @@ def split_auth(cell: str) -> tuple[str, dict[str, str]]:
 
 def literal_secret(url: str, auth: str) -> str | None:
     """The name of a secret that is written out, if there is one."""
-    bare = PLACEHOLDER.sub("\0", url)
+    # An expression's @ must not be taken for the one that ends a password.
+    bare = re.sub(r"@\{[^}]*\}", "0", PLACEHOLDER.sub("\0", url))
     before_query, _, query = bare.partition("?")
     settings = [*query_pairs(query), *split_auth(PLACEHOLDER.sub("\0", auth))[1].items()]
-    if password := re.search(r"://[^/:@]*:(?!\d+/|\0/)(.+)@", before_query):
+    if password := re.search(r"://[^/:]*:(?!\d+/|\0/)(.+)@", before_query):
         settings.append(("password", password[1]))
     # ODBC strings carry their settings between semicolons.
     settings += re.findall(r"(?:;|%3[Bb])\s*(\w+)(?:=|%3[Dd])([^;&]*)", bare)

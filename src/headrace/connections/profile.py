@@ -87,6 +87,10 @@ def read_profile(root: Path, target: str | None, environment: Mapping[str, str])
     )
     if target not in outputs:
         raise ConfigError(f"{file} has no target '{target}'. {suggest(target, outputs)}")
+    if not isinstance(outputs, dict) or not isinstance(outputs[target], dict):
+        raise ConfigError(
+            f"{file}: target '{target}' has no settings. Indent its type and the rest below it."
+        )
     return Profile(str(project.get("name", root.name)), dbt_folder, file, target, outputs)
 
 
