@@ -1,14 +1,11 @@
 """Creates the ctl schema, and migrates an older one."""
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from importlib import import_module
-from pathlib import Path
 from typing import Any
 
-from headrace.control.attempts import LOAD_IDS
+from headrace.control.attempts import ATTEMPTS, LOAD_IDS
 from headrace.control.locks import locked
 from headrace.control.table import SCHEMA, ControlTable
 from headrace.databases.warehouse import Warehouse
@@ -58,10 +55,23 @@ def prepare(warehouse: Warehouse) -> None:
 
 
 def control_tables() -> list[ControlTable[Any]]:
-    """Every table that a module of this package declares."""
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    values = (v for name in names for v in vars(import_module(f"{__package__}.{name}")).values())
-    return list(dict.fromkeys(value for value in values if isinstance(value, ControlTable)))
+    from headrace.control import definitions, exports, files, models, runs, staged, watermarks
+
+    return [
+        FORMAT,
+        runs.RUNS,
+        ATTEMPTS,
+        watermarks.WATERMARKS,
+        definitions.DEFINITIONS,
+        files.FILES,
+        files.REJECTS,
+        exports.EXPORTS,
+        staged.STAGED_TABLES,
+        staged.STAGED_COLUMNS,
+        staged.REMOVALS,
+        models.BUILDS,
+        models.MODEL_PROGRESS,
+    ]
 
 
 def _create(warehouse: Warehouse) -> None:
