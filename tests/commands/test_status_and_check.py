@@ -45,3 +45,28 @@ def test_check_foresees_a_load_that_needs_full(project):
     assert planned.action == "load t on src after id 7"
     project.execute("drop table stg.good")
     assert "--full" in headrace.check("good", lint=False, project=project.root).problems[0]
+
+
+def test_check_foresees_a_file_load_that_needs_full(landing):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    landing.loads({"key": "id"})
+    (problem,) = headrace.check(lint=False, project=landing.root).problems
+    assert problem == f"x: {landing.try_load('x').errors[0]}"
+    assert problem.endswith("headrace load -s x --full")
+
+
+def test_check_counts_the_files_that_a_changed_replace_reads_again(landing):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.loads({"mode": "replace"})
+    landing.load("x")
+    landing.loads({"mode": "replace", "header_row": "0"})
+    (planned,) = headrace.check(lint=False, project=landing.root).planned
+    assert (planned.action, planned.note) == ("load 1 file of *.*", "")
+
+
+def test_check_passes_over_a_row_that_an_expression_disables(project):
+    row = {"name": "bad", "connection": "src", "table": "gone"}
+    project.configure("tables", row | {"enabled": "@{pipeline().parameters.on}"})
+    result = headrace.check(parameters={"on": "false"}, lint=False, project=project.root)
+    assert (result.planned, result.problems) == ([], [])

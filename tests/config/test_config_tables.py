@@ -68,6 +68,12 @@ def test_a_table_reads_the_same_however_it_was_saved(sandbox, content):
         ("tables", "name,connection,table\na,hr,@{nope()}\n", "line 2: table is '@{nope()}'"),
         ("files", "name,connection,path,mode\na,landing,*.csv,marge\n", "Did you mean 'merge'?"),
         ("files", "name,connection,path\na,landing,../x.csv\n", "leaves the connection's folder"),
+        (
+            "files",
+            "name,connection,path,mode,watermark_column,watermark_parameter\n"
+            "a,landing,x,replace,t,t\n",
+            "line 2: mode replace would keep only the latest records",
+        ),
         ("columns", "load,column,mask\nghost,a,hash\n", "line 2: there is no load 'ghost'"),
         ("column", "load,column,mask\n", "Did you mean 'columns.csv'?"),
         ("watermarks", "load,start_after\na,03/02/2020\n", "more than one way"),

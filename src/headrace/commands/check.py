@@ -75,6 +75,8 @@ def _check_work(work: Work, context: Context, result: CheckResult) -> None:
         plan(f"depends on the output of {', '.join(sorted(steps))}", "not tried")
         return
     work = work.resolve(context.scope)
+    if not work.enabled:
+        return
     if isinstance(work, Step):
         if work.connection:
             _try_connection(work.connection, context)

@@ -147,6 +147,10 @@ class FileLoad(Load):
             (self.paging or self.watermark_parameter) and self.after_load != "keep",
             "a REST source has no file to remove. Clear after_load.",
         )
+        self.refuse(
+            self.mode == "replace" and self.watermark_column,
+            "mode replace would keep only the latest records. Clear it, or the watermark.",
+        )
         self.refuse(self.mode == "merge" and not self.key, "mode merge needs a key. Name one.")
         self.refuse(
             self.mode == "append" and self.key,

@@ -11,14 +11,16 @@ from headrace.loads.files.matching import find_files, never_matched
 from headrace.loads.files.survey import Survey
 from headrace.loads.files.wholes import rebuild, replace_all
 from headrace.loads.job import Job
-from headrace.loads.rest import is_rest, run_rest_load
+from headrace.loads.rest import define_rest_load, is_rest
 
 
 def load_files(job: Job, load: FileLoad) -> None:
-    if is_rest(load):
-        run_rest_load(job, load)
-        return
     afresh = define(job, load)
+    if is_rest(load):
+        from headrace.loads.rest.load import load_pages
+
+        load_pages(job, load, afresh)
+        return
     with ExitStack() as stack:
         folder = open_folder(job.context, load.connection, stack)
         ledger = Ledger.read(job.warehouse, load.name, folder.label)
@@ -38,6 +40,8 @@ def load_files(job: Job, load: FileLoad) -> None:
 
 def define(job: Job, load: FileLoad) -> bool:
     """As `Job.define`. The path is no part of it: a file that newly matches simply loads."""
+    if is_rest(load):
+        return define_rest_load(job, load)
     replaces = load.effective_mode == "replace"
     written = load.origin.cells.get("connection", load.connection)
     parts: list[object] = [written.lower(), [name.lower() for name in load.key]]

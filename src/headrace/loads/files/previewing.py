@@ -8,10 +8,12 @@ from headrace.connections.redaction import explain
 from headrace.control.schema import stored_version
 from headrace.databases.warehouse import Warehouse
 from headrace.errors import HeadraceError
-from headrace.loads.context import Context
+from headrace.loads.context import Context, LoadResult
 from headrace.loads.files.folders import open_folder
 from headrace.loads.files.ledger import Ledger
+from headrace.loads.files.loading import define
 from headrace.loads.files.matching import find_files, never_matched
+from headrace.loads.job import Job
 from headrace.loads.rest import is_rest
 
 
@@ -25,11 +27,12 @@ class Preview:
 
 def preview(load: FileLoad, context: Context, warehouse: Warehouse | None) -> Preview:
     """`warehouse` is None where there is none yet. An API is not called."""
-    if is_rest(load):
-        return Preview([load.path])
     if warehouse and stored_version(warehouse) is None:
         warehouse = None
     try:
+        afresh = warehouse and define(Job(load, context, warehouse, LoadResult(load.name)), load)
+        if is_rest(load):
+            return Preview([load.path])
         with ExitStack() as stack:
             folder = open_folder(context, load.connection, stack)
             ledger = (
@@ -38,6 +41,6 @@ def preview(load: FileLoad, context: Context, warehouse: Warehouse | None) -> Pr
             found = find_files(load, context, folder, ledger.here, warehouse)
     except HeadraceError as error:
         return Preview(problem=explain(error))
-    changed = [entry.path for entry in found if not ledger.vouches_for(entry)]
+    changed = [entry.path for entry in found if afresh or not ledger.vouches_for(entry)]
     problem = None if found or ledger.rows else never_matched(load)
     return Preview(changed, len(found) - len(changed), problem)

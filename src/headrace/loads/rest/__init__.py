@@ -8,7 +8,16 @@ def is_rest(load: FileLoad) -> bool:
     return bool(load.paging or load.watermark_parameter)
 
 
-def run_rest_load(job: Job, load: FileLoad) -> None:
-    from headrace.loads.rest.load import load_pages
+def replaces_each_run(load: FileLoad) -> bool:
+    """Without a key or a mark, appending would add every record again on each run."""
+    return load.mode == "replace" or not (load.mode or load.key or load.watermark_column)
 
-    load_pages(job, load)
+
+def define_rest_load(job: Job, load: FileLoad) -> bool:
+    return job.define(
+        load.origin.cells.get("connection", load.connection).lower(),
+        load.origin.cells.get("path", load.path),
+        load.key,
+        load.watermark_column,
+        keeps_progress=not replaces_each_run(load),
+    )

@@ -15,6 +15,7 @@ from headrace.loads.delivery import Delivery, Incoming
 from headrace.loads.files.reading import Reading
 from headrace.loads.intake import staged_name
 from headrace.loads.job import Attempt, Job
+from headrace.loads.rest import replaces_each_run
 from headrace.loads.rest.records import Records
 from headrace.loads.rest.window import GreatestMark
 from headrace.loads.tables.marks import is_before
@@ -24,25 +25,9 @@ from headrace.stores.paging import Page, read_pages
 from headrace.stores.web import WebClient, with_query
 
 
-def load_pages(job: Job, load: FileLoad) -> None:
-    load.refuse(
-        load.mode == "replace" and load.watermark_column,
-        "mode replace would keep only the latest records. Clear it, or the watermark.",
-    )
-    afresh = job.define(
-        load.origin.cells.get("connection", load.connection).lower(),
-        load.origin.cells.get("path", load.path),
-        load.key,
-        load.watermark_column,
-        keeps_progress=not _replaces_all(load),
-    )
+def load_pages(job: Job, load: FileLoad, afresh: bool) -> None:
     with job.attempt(load.connection) as attempt, ExitStack() as stack:
         _RestLoad(attempt, load, afresh).run(stack)
-
-
-def _replaces_all(load: FileLoad) -> bool:
-    """Without a key or a mark, appending would add every record again on each run."""
-    return load.mode == "replace" or not (load.mode or load.key or load.watermark_column)
 
 
 class _RestLoad:
@@ -129,7 +114,7 @@ class _RestLoad:
 
     def _delivery(self, reading: Reading | None, resends: bool) -> Delivery | None:
         load = self._load
-        replaces_all = _replaces_all(load) or self._afresh
+        replaces_all = replaces_each_run(load) or self._afresh
         if reading is None or (delivery := reading.delivery()) is None:
             # No record says what the columns are, so only a table that exists can be emptied.
             known = self._job.sink.known() if replaces_all else {}
