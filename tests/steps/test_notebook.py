@@ -91,3 +91,11 @@ def test_a_timeout_cancels_the_databricks_run(shop, workspace):
     load_the_row_it_picks(shop, connection="dbx", timeout="300ms")
     assert "Timed out" in failing_load(shop)["nb"].errors[0]
     assert [request.json for request in sent(workspace, "cancel")] == [{"run_id": 7}]
+
+
+def test_a_local_notebook_sees_the_variables_of_the_project(shop):
+    shop.write(".env", "WANTED=2")
+    write_notebook(shop, "import os; {'id': int(os.environ['WANTED'])}")
+    load_the_row_it_picks(shop)
+    headrace.load(project=shop.root)
+    assert shop.rows("select label from stg.a") == [("a2",)]

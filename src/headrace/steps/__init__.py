@@ -54,7 +54,7 @@ def run_step(step: Step, context: Context) -> StepResult:
         from headrace.steps.notebook import run_notebook
 
         address = context.address(step.connection) if step.connection else None
-        return StepResult(run_notebook(address, call, arguments or {}, context.stop, project.root))
+        return StepResult(run_notebook(address, call, arguments or {}, context.stop, project))
     address = context.address(connection)
     if step.kind == "function":
         from headrace.steps.function import call_function

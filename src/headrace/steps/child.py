@@ -33,7 +33,7 @@ def call_in_child(
     arguments: Mapping[str, object],
     stop: Stop,
     root: Path,
-    environment: Mapping[str, str] | None = None,
+    environment: Mapping[str, str],
 ) -> Any:
     """`target` is ``file.py:function`` or ``module:function``. What it prints is logged."""
     last_lines: deque[str] = deque(maxlen=5)
@@ -44,7 +44,7 @@ def call_in_child(
         child = subprocess.Popen(
             [sys.executable, "-P", "-u", "-m", "headrace.steps.child_main", call, reply],
             cwd=root,
-            env={**(environment or os.environ), "PYTHONIOENCODING": "utf-8"},
+            env={**environment, "PYTHONIOENCODING": "utf-8"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

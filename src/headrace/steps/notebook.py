@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.connections.address import Address
+from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError, needs_extra
 from headrace.expressions import to_json
 from headrace.loads.stop import Stop
@@ -20,19 +21,26 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def run_notebook(
-    address: Address | None, path: str, parameters: Mapping[str, object], stop: Stop, root: Path
+    address: Address | None,
+    path: str,
+    parameters: Mapping[str, object],
+    stop: Stop,
+    project: Project,
 ) -> dict[str, Any]:
     """Without an address, or with a folder's, it is a file in the project or in that folder."""
     if address and address.scheme != "file":
         with needs_extra("databricks", f"Connection '{address.name}'"):
             from headrace.steps.databricks import run_on_databricks
         return run_on_databricks(address, path, parameters, stop)
+    root = project.root
     folder = Path(address.path) if address else root
     notebook = local_notebook(folder, path)
     executed = root / ".headrace" / "notebooks" / notebook.relative_to(folder)
     executed.parent.mkdir(parents=True, exist_ok=True)
     arguments = {"notebook": notebook, "executed": executed, "parameters": to_json(parameters)}
-    output: dict[str, Any] = call_in_child(f"{__name__}:execute", arguments, stop, root)
+    output: dict[str, Any] = call_in_child(
+        f"{__name__}:execute", arguments, stop, root, project.environment
+    )
     return output
 
 

@@ -56,7 +56,7 @@ def synapse_notebook(call: Call) -> object:
 
 
 def _run(call: Call, address: Address, path: str, parameters: Json) -> Json:
-    return run_notebook(address, path, parameters, call.context.stop, call.context.project.root)
+    return run_notebook(address, path, parameters, call.context.stop, call.context.project)
 
 
 def _cells(folder: Path, name: str) -> list[Json]:
