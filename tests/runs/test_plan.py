@@ -18,6 +18,7 @@ IDS = step("ids", "lookup", "a", connection="shop")
         ({}, ["-s", "a", "--to", "1"], "line 2: 'a' has no watermark_column"),
         ({}, ["--full", "--from", "1"], "Pick one"),
         ({}, ["--failed", "-s", "a"], "Give no other"),
+        ({}, ["--failed"], "no earlier run"),
         ({}, ["--concurrency", "0"], "1 or more"),
         ({}, ["--dask", "tcp://127.0.0.1:1"], "needs a server warehouse"),
         ({"tables": [table("a", where=f"id = {DAY}")]}, [], "line 2: parameter 'day' has no"),

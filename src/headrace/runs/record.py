@@ -11,7 +11,6 @@ from headrace.connections.project import Project
 from headrace.connections.redaction import redact
 from headrace.control.locks import locked
 from headrace.control.runs import RUNS, RunRow, last_run, mark_killed_runs, run_lock
-from headrace.control.schema import stored_version
 from headrace.control.table import utc_now
 from headrace.errors import ConfigError, TransientError
 from headrace.expressions import to_json
@@ -84,8 +83,11 @@ class Record:
 
 def left_undone(project: Project, request: Request) -> Request | None:
     """The last run's request, narrowed to its unfinished work. None if that run succeeded."""
-    with Sessions(project) as sessions, sessions.warehouse(prepared=False) as warehouse:
-        row = last_run(warehouse, project.name) if stored_version(warehouse) else None
+    row = None
+    with Sessions(project) as sessions:
+        if sessions.has_progress():
+            with sessions.warehouse() as warehouse:
+                row = last_run(warehouse, project.name)
     if row is None:
         raise ConfigError("There is no earlier run to finish. Leave out --failed.")
     if row.status == "succeeded":
