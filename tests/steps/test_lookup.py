@@ -2,6 +2,8 @@ import json
 from datetime import date
 from decimal import Decimal
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import headrace
@@ -95,3 +97,24 @@ def test_errors_name_the_cause(shop, look_up, given, status, said):
     shop.write("bad.json", '[{"a": ')
     ended = shop.cli("lookup", *given)
     assert (ended.exit_code, said in ended.stderr) == (status, True), ended.output
+
+
+@pytest.mark.parametrize(
+    ("connection", "arguments", "message"),
+    [
+        ("here", '["sheet"]', "A file's options must be a JSON object"),
+        ("here", "5", "A file's options must be a JSON object"),
+        ("shop", "5", "A procedure's arguments must be a JSON object or array"),
+    ],
+)
+def test_arguments_of_the_wrong_shape_are_refused(shop, look_up, connection, arguments, message):
+    result = shop.cli("lookup", connection, "a", "--arguments", arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize("values", [(1, "A7"), (2**53 + 1, 0.5)])
+def test_files_whose_types_differ_keep_their_values(shop, look_up, values):
+    for number, value in enumerate(values):
+        pq.write_table(pa.table({"code": [value]}), shop.root / f"{number}.parquet")
+    assert look_up("here", "*.parquet").rows == [{"code": value} for value in values]

@@ -15,6 +15,7 @@ STAGING_SCHEMA = "stg"
 CHANGE_TRACKING = "change_tracking"
 LATEST = "{latest}"
 FORMATS = ("csv", "json", "jsonl", "excel", "parquet", "xml", "binary")
+DOCUMENT_FORMATS = ("json", "jsonl", "xml")
 _FORMAT_ALIASES = {"tsv": "csv", "txt": "csv", "ndjson": "jsonl", "json lines": "jsonl"}
 _FORMAT_ALIASES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "excel")
 

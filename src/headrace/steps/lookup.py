@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace.columns import TEXT, Column, Stream, arrow_schema
 from headrace.config.urls import FILE_SCHEMES
-from headrace.databases.base import DatabaseError, Selection
+from headrace.databases.base import Arguments, DatabaseError, Selection
 from headrace.errors import ConfigError, HeadraceError, suggest
 from headrace.expressions import render
 from headrace.loads.context import Context
@@ -87,7 +87,7 @@ def look_up(context: Context, connection: str, source: str | Sql, arguments: Any
             return collect(database.read(Selection(table.name, table.columns)), context)
         tables = [] if arguments else list(map(str, database.tables()))
         try:
-            return collect(database.call(name, arguments or ()), context)
+            return collect(database.call(name, _checked(arguments)), context)
         except DatabaseError as error:
             if arguments:
                 raise
@@ -99,7 +99,7 @@ def look_up(context: Context, connection: str, source: str | Sql, arguments: Any
 def call_procedure(context: Context, connection: str, name: str, arguments: Any = None) -> Lookup:
     with context.database(connection) as database:
         procedure = Name.parse(render(name, context.scope))
-        return collect(database.call(procedure, arguments or ()), context)
+        return collect(database.call(procedure, _checked(arguments)), context)
 
 
 def is_query(source: str) -> bool:
@@ -116,6 +116,14 @@ def collect(stream: Stream, context: Context) -> Lookup:
     table = pa.Table.from_batches(batches, arrow_schema(stream.columns))
     arrays = list(map(_typed, table.columns, stream.columns))
     return Lookup(pa.table(arrays, names=table.column_names))
+
+
+def _checked(arguments: Any) -> Arguments:
+    if arguments and not isinstance(arguments, Mapping | list | tuple):
+        raise ConfigError(
+            'A procedure\'s arguments must be a JSON object or array, such as {"year": 2024}.'
+        )
+    return arguments or ()
 
 
 def _typed(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from headrace.config.work import FileLoad
+from headrace.config.work import DOCUMENT_FORMATS, FileLoad
 from headrace.control.files import REJECTS, RejectRow
 from headrace.formats import FileError, ReadOptions, format_of
 from headrace.loads.delivery import Delivery
@@ -15,7 +15,6 @@ from headrace.loads.intake.gathering import Gathering
 from headrace.loads.intake.layout import Layouts
 from headrace.loads.job import Attempt, Job
 
-_DOCUMENTS = ("json", "jsonl", "xml")
 _LONGEST_REJECT = 10_000
 
 
@@ -95,7 +94,7 @@ class Reading:
         self._attempt.rows_rejected = sum(len(taken.rejects) for taken in good)
         self._report(good)
         # A document leaves out what is null, whereas a table that lacks a column has dropped it.
-        has_documents = any(taken.format in _DOCUMENTS for taken in good)
+        has_documents = any(taken.format in DOCUMENT_FORMATS for taken in good)
         tables = self._gathering.tables(self._known if has_documents else None)
         if not tables[0].columns and not tables[1:]:  # such as a JSON file that holds []
             tables = self._gathering.tables(self._job.sink.known())
