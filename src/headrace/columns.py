@@ -48,6 +48,9 @@ class Kind(StrEnum):
     JSON = "json"  # also arrays and structures
 
 
+TIMESTAMP_KINDS = (Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ)
+
+
 @dataclass(frozen=True)
 class ColumnType:
     kind: Kind

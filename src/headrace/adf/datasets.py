@@ -7,6 +7,7 @@ from headrace.adf.definitions import Json, is_dynamic, members, reference_name
 from headrace.adf.frames import Call
 from headrace.adf.settings import arguments, resolve
 from headrace.adf.support import OLD_FILE_DATASETS, OLD_FORMATS, dataset_refusals
+from headrace.config.urls import WEB_SCHEMES
 from headrace.connections.address import Address
 from headrace.errors import ConfigError
 from headrace.expressions import to_text
@@ -47,7 +48,7 @@ def linked_address(call: Call, holder: Json) -> Address:
     scope = replace(call.frame.scope, linked_service=arguments(declared, given) or given)
     address = call.context.project.address(name, scope)
     url = members(declared, "typeProperties").get("url")
-    if address.scheme in ("http", "https") and not address.path and is_dynamic(url):
+    if address.scheme in WEB_SCHEMES and not address.path and is_dynamic(url):
         # The connection replaces the host, and the parameters still say what to ask it for.
         parts = urlsplit(to_text(resolve(url, scope)))
         options = {**dict(parse_qsl(parts.query)), **address.options}

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from headrace.config.urls import WEB_SCHEMES
 from headrace.connections.address import Address
 from headrace.connections.project import Project
 from headrace.errors import ConfigError
@@ -16,7 +17,7 @@ def route(project: Project, scope: Scope, url: str) -> tuple[Address, str]:
     serves just the URLs below its own.
     """
     parts = urlsplit(url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname:
+    if parts.scheme not in WEB_SCHEMES or not parts.hostname:
         raise ConfigError("The URL must start with http:// or https:// and a host.")
     rest = parts.path + "?" * bool(parts.query) + parts.query
     for row in project.config.connections:
@@ -26,7 +27,7 @@ def route(project: Project, scope: Scope, url: str) -> tuple[Address, str]:
             whole = parts.path.strip("/") == address.path.strip("/")
             return replace(address, path="") if whole else address, rest
     for row in project.config.connections:
-        if row.scheme in ("http", "https", None) and not row.is_templated:
+        if row.scheme in (*WEB_SCHEMES, None) and not row.is_templated:
             try:
                 address = project.address(row.name, scope)
             except ConfigError:

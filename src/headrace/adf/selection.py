@@ -13,9 +13,8 @@ from headrace.connections.project import Project
 from headrace.errors import ConfigError, HeadraceError
 from headrace.expressions.timestamps import Timestamp
 from headrace.stores import Entry, MissingFileError, Store
+from headrace.stores.base import DRAFT_PREFIX
 from headrace.stores.paths import clean, join
-
-_DRAFT = ".headrace-"
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ def files_below(store: Store, folder: str, recursive: bool) -> Iterator[Entry]:
 
 def children(store: Store, folder: str) -> list[Entry]:
     """Without the files that another copy is still writing."""
-    return [entry for entry in store.children(folder) if not entry.name.startswith(_DRAFT)]
+    return [entry for entry in store.children(folder) if not entry.name.startswith(DRAFT_PREFIX)]
 
 
 def has_time_filter(settings: Json) -> bool:

@@ -22,6 +22,7 @@ from headrace.adf.selection import Location, refuse_trial_removal, select_files
 from headrace.adf.settings import setting, timespan
 from headrace.adf.support import FILE_FORMATS, REST, TABLE_DIALECTS
 from headrace.columns import Stream
+from headrace.config.urls import WEB_SCHEMES
 from headrace.databases.base import Selection
 from headrace.errors import HeadraceError
 from headrace.expressions import parse_json, to_json, to_text
@@ -45,7 +46,7 @@ def open_files(call: Call, dataset: Dataset) -> Iterator[Iterator[File]]:
     """Where the source says so, its files are deleted once the block has ended well."""
     source = members(call.settings, "source")
     own = source | members(source, "storeSettings")
-    if dataset.address.scheme in ("http", "https") or dataset.type == REST:
+    if dataset.address.scheme in WEB_SCHEMES or dataset.type == REST:
         with scratch_folder() as folder:
             yield _downloads(call, dataset, dataset.settings | own, folder)
         return

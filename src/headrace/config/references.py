@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 
 from headrace.config.rows import Row
 from headrace.config.settings import ColumnRule, Connection, StartingMark
-from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
+from headrace.config.urls import (
+    FILE_SCHEMES,
+    MAIL_SCHEMES,
+    WEB_SCHEMES,
+    is_database,
+)
 from headrace.config.work import WAREHOUSE, FileLoad, Load, Step, TableLoad, Work
 from headrace.errors import ConfigError, suggest
 from headrace.expressions import has_expression
@@ -44,7 +49,7 @@ def check_references(
     for row in (*config.columns, *config.watermarks):
         yield from _caught(_check_load_named, row, config)
     for alert in config.alerts:
-        web_or_mail = ("http", "https", "smtp", "smtps")
+        web_or_mail = (*WEB_SCHEMES, *MAIL_SCHEMES)
         yield from _caught(
             _check_connection,
             alert,
@@ -58,7 +63,7 @@ def check_references(
 def check_work(work: Work, config: Config) -> None:
     """Raises for a connection or for_each that is missing or does not suit the row."""
     if isinstance(work, TableLoad):
-        _check_connection(work, work.connection, config, _is_database, "a database")
+        _check_connection(work, work.connection, config, is_database, "a database")
     if isinstance(work, FileLoad):
         _check_connection(work, work.connection, config, FILE_SCHEMES.__contains__, "a file store")
     if isinstance(work, Load) and work.writes_files:
@@ -82,10 +87,6 @@ def check_work(work: Work, config: Config) -> None:
             "each repeat of a load needs a name of its own. Write one such as "
             f"{work.name}_@{{item().id}}.",
         )
-
-
-def _is_database(scheme: str) -> bool:
-    return scheme not in (*FILE_SCHEMES, *SERVICE_SCHEMES)
 
 
 def _check_connection(

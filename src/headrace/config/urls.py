@@ -16,8 +16,10 @@ DATABASE_SCHEMES = (
     "mssql",
     "odbc",
 )
-FILE_SCHEMES = ("file", "abfss", "abfs", "az", "s3", "sftp", "ftp", "ftps", "http", "https")
-SERVICE_SCHEMES = ("databricks", "smtp", "smtps")
+WEB_SCHEMES = ("http", "https")
+MAIL_SCHEMES = ("smtp", "smtps")
+FILE_SCHEMES = ("file", "abfss", "abfs", "az", "s3", "sftp", "ftp", "ftps", *WEB_SCHEMES)
+SERVICE_SCHEMES = ("databricks", *MAIL_SCHEMES)
 
 _SECRET_OPTION = re.compile(
     r"(^|[_-]|api|access|account|auth|client|subscription)(key|token|secret)$|pass(word|phrase|wd)$"
@@ -30,6 +32,11 @@ def scheme_of(url: str) -> str:
     """The URL's scheme in lower case, or "" for a path."""
     match = re.match(r"([A-Za-z][A-Za-z0-9+._-]+)://", url)
     return match[1].lower() if match else ""
+
+
+def is_database(scheme: str) -> bool:
+    """SQLAlchemy is asked about any scheme that is not known here."""
+    return scheme not in (*FILE_SCHEMES, *SERVICE_SCHEMES)
 
 
 def is_secret_option(name: str) -> bool:

@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from headrace.config.urls import (
     LOCAL_SCHEMES,
     PLACEHOLDER,
+    WEB_SCHEMES,
     is_secret_option,
     query_pairs,
     scheme_of,
@@ -74,7 +75,7 @@ def resolve_address(
         ) from None
     user, _, password = credentials.partition(":")
     # A webhook's path and query are its password.
-    is_web = scheme in ("http", "https")
+    is_web = scheme in WEB_SCHEMES
     path = filler.restore(parts.path.removeprefix("/"), secret=is_web)
     address = Address(
         name,

@@ -132,6 +132,9 @@ class Database(ABC):
     def is_transient(self, error: Exception) -> bool:
         return False
 
+    def message_of(self, error: Exception) -> str:
+        return str(error)
+
     @contextmanager
     def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
         """Turn a driver's errors into ones that name the connection and hold no secret."""
@@ -139,7 +142,8 @@ class Database(ABC):
             yield
         except driver_errors as error:
             kind = TransientError if self.is_transient(error) else DatabaseError
-            raise kind(f"Connection '{self.address.name}': {redact(str(error).strip())}") from None
+            message = redact(self.message_of(error).strip())
+            raise kind(f"Connection '{self.address.name}': {message}") from None
 
     def __enter__(self) -> Self:
         return self

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
 
-from headrace.columns import Column, ColumnType, Kind
+from headrace.columns import TIMESTAMP_KINDS, Column, ColumnType, Kind
 from headrace.sql import Name, Sql, Value
 
 
@@ -49,7 +49,7 @@ class Dialect:
             value = Decimal(mark)
         elif column.type.kind is Kind.DATE:
             value = date.fromisoformat(mark[:10])
-        elif column.type.kind in (Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ):
+        elif column.type.kind in TIMESTAMP_KINDS:
             value = datetime.fromisoformat(mark)
         return Sql(Name(column.name), f" {operator} ", Value(value))
 

@@ -1,6 +1,7 @@
 """What a run gives to each piece of work, and what a load gives back."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +33,13 @@ class Context:
 
     def address(self, connection: str) -> Address:
         return self.project.address(connection, self.scope)
+
+    def progress_name(self, connection: str, varying: Sequence[object]) -> str:
+        """Other parameters, here or in the URL, select other rows, so have a mark of their own."""
+        row = self.project.config.connection(connection)
+        values = [*varying, row.resolve(self.scope).url] if row and row.is_templated else [*varying]
+        digest = hashlib.sha256(repr(values).encode()).hexdigest()[:12]
+        return f"{connection}#{digest}" if values else connection
 
     def sql(self, cell: str) -> Sql:
         """A config cell's SQL, or that of the file it names, with its expressions bound."""

@@ -2,19 +2,16 @@
 
 import glob
 import re
-import unicodedata
 from collections.abc import Container
 from contextlib import ExitStack
 
-from headrace.config.cells import LONGEST_LOAD_NAME
 from headrace.config.work import LATEST, FileLoad
 from headrace.errors import ConfigError
 from headrace.formats import format_of
-from headrace.formats.base import unused_name
 from headrace.loads.context import Context
 from headrace.loads.files.folders import open_folder
 from headrace.loads.files.matching import at_most, find_files, is_date
-from headrace.loads.intake import snake_case
+from headrace.loads.proposed_names import ascii_words, unused_load_name
 from headrace.stores.paths import ANY_DEPTH, matches
 
 _MONTH = (
@@ -89,7 +86,6 @@ def _with_latest(pattern: str, members: list[str]) -> str:
 def _load_name(pattern: str, taken: Container[str]) -> str:
     *folders, name = re.sub(r"\[0-9\]|part-\*|[^/]*=\*", "", pattern.replace(LATEST, "")).split("/")
     for text in (name.partition(".")[0], *reversed(folders)):
-        plain = unicodedata.normalize("NFKD", text.replace("ß", "ss")).encode("ascii", "ignore")
-        if words := snake_case(plain.decode()).lstrip("0123456789_"):
-            return unused_name(words[: LONGEST_LOAD_NAME - 3].rstrip("_"), taken)
-    return unused_name("files", taken)
+        if words := ascii_words(text).lstrip("0123456789_"):
+            return unused_load_name(words, taken)
+    return unused_load_name("files", taken)

@@ -1,20 +1,16 @@
 """Proposes tables.csv rows from a database's catalogue."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
-from headrace.columns import Column, Kind
-from headrace.config.cells import LONGEST_LOAD_NAME
+from headrace.columns import TIMESTAMP_KINDS, Column, Kind
 from headrace.databases.base import Database, DatabaseError, TableInfo
 from headrace.loads.context import Context
 from headrace.loads.intake import snake_case
+from headrace.loads.proposed_names import ascii_words, unused_load_name
 from headrace.sql import Name
 
-_TIMES = (Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ, Kind.DATE)
 _CHANGE = r"(modified|modification|modify|updated?|upd|changed?|edited|mod)"
 _WHEN = r"(at|on|when|date|time|datetime|timestamp|dt|dttm|ts|utc)"
 # About the row itself: password_changed_at and next_update are not.
@@ -46,8 +42,9 @@ def discover_tables(connection: str, context: Context) -> list[Proposal]:
             parts = [part.lower() for part in table.parts]
             if any(parts[-len(other) :] == other[-len(parts) :] for other in loaded):
                 continue
-            words = table.parts if namesakes[parts[-1]] > 1 else [table.table]
-            taken.add(name := next(name for name in _names("_".join(words)) if name not in taken))
+            words = ascii_words("_".join(table.parts) if namesakes[parts[-1]] > 1 else table.table)
+            name = unused_load_name(words if words[:1].isalpha() else f"table_{words}", taken)
+            taken.add(name)
             proposals.append(_propose(name, database, table))
     return proposals
 
@@ -80,14 +77,15 @@ def _change_mark(table: TableInfo) -> Column | None:
         )
         and _holds_times(column)
     ]
-    return next(iter(versions + sorted(stamps, key=lambda c: c.type.kind not in _TIMES[:3])), None)
+    stamps.sort(key=lambda column: column.type.kind not in TIMESTAMP_KINDS)
+    return next(iter(versions + stamps), None)
 
 
 def _holds_times(column: Column) -> bool:
     """SQLite keeps them as text."""
     is_text = column.type.kind in (Kind.TEXT, Kind.UNKNOWN)
     is_named_so = bool(re.search(f"_{_WHEN}$", snake_case(column.name)))
-    return column.type.kind in _TIMES or (is_text and is_named_so)
+    return column.type.kind in (*TIMESTAMP_KINDS, Kind.DATE) or (is_text and is_named_so)
 
 
 def _advice(name: str, table: TableInfo) -> str:
@@ -103,15 +101,6 @@ def _advice(name: str, table: TableInfo) -> str:
         return ""
     choices = " or ".join(f"'{column}'" for column in rising)
     return f"{name} is read whole. If its rows never change, {choices} can be its watermark_column."
-
-
-def _names(words: str) -> Iterator[str]:
-    plain = unicodedata.normalize("NFKD", snake_case(words).casefold()).encode("ascii", "ignore")
-    stem = snake_case(plain.decode())
-    stem = stem if stem[:1].isalpha() else f"table_{stem}"
-    for number in count(1):
-        suffix = f"_{number}" * (number > 1)
-        yield stem[: LONGEST_LOAD_NAME - len(suffix)].rstrip("_") + suffix
 
 
 def _table_cell(part: str) -> str:

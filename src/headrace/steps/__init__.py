@@ -3,21 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.config.urls import DATABASE_SCHEMES, FILE_SCHEMES, SERVICE_SCHEMES
+from headrace.config.urls import DATABASE_SCHEMES, FILE_SCHEMES, WEB_SCHEMES, is_database
 from headrace.config.work import WAREHOUSE, Step
 from headrace.connections.project import Project
 from headrace.expressions import has_expression, render
 from headrace.loads.context import Context
 
-_WEB = ("http", "https")
 _SCHEMES = {
     "lookup": (*DATABASE_SCHEMES, *FILE_SCHEMES),
     "python": (*DATABASE_SCHEMES, *FILE_SCHEMES),
     "sql": DATABASE_SCHEMES,
     "procedure": DATABASE_SCHEMES,
-    "function": _WEB,
-    "webhook": _WEB,
-    "notebook": ("databricks", "file", *_WEB),
+    "function": WEB_SCHEMES,
+    "webhook": WEB_SCHEMES,
+    "notebook": ("databricks", "file", *WEB_SCHEMES),
 }
 
 
@@ -69,9 +68,8 @@ def check_step(step: Step, project: Project) -> None:
     """Raises for a mistake that shows without running the step."""
     connection = project.config.connection(step.connection or "")
     if connection and (scheme := connection.scheme):
-        is_other_database = scheme not in (*DATABASE_SCHEMES, *FILE_SCHEMES, *SERVICE_SCHEMES)
         step.refuse(
-            ("odbc" if is_other_database else scheme) not in _SCHEMES[step.kind],
+            ("odbc" if is_database(scheme) else scheme) not in _SCHEMES[step.kind],
             f"a {step.kind} step cannot use '{connection.name}', a {scheme} connection. "
             "Name another.",
         )

@@ -18,7 +18,7 @@ from headrace.scratch import scratch_folder
 from headrace.stores.paths import ANY_DEPTH, clean, glob_parts, has_wildcard, join, name_matches
 
 MAX_FOLDER_DEPTH = 32
-_DRAFT = ".headrace-"
+DRAFT_PREFIX = ".headrace-"
 
 
 class MissingFileError(HeadraceError):
@@ -158,7 +158,9 @@ class Store(ABC):
         """Those of a killed `publish`. A folder is listed once, however many files it gets."""
         if (folder := path.rpartition("/")[0]) not in self._old_drafts:
             found = self.children(folder)
-            self._old_drafts[folder] = [each.path for each in found if each.name.startswith(_DRAFT)]
+            self._old_drafts[folder] = [
+                each.path for each in found if each.name.startswith(DRAFT_PREFIX)
+            ]
         for draft in self._old_drafts[folder]:
             if draft.startswith(_draft_stem(path)):
                 self.delete(draft)
@@ -202,7 +204,7 @@ class RemoteStore(Store):
 
 def _draft_stem(path: str) -> str:
     folder, _, name = path.rpartition("/")
-    return join(folder, f"{_DRAFT}{sha256(name.encode()).hexdigest()[:12]}-")
+    return join(folder, f"{DRAFT_PREFIX}{sha256(name.encode()).hexdigest()[:12]}-")
 
 
 def local_name(path: str) -> str:

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote_plus
 
 import httpx
 
+from headrace.config.urls import WEB_SCHEMES
 from headrace.connections.address import Address
 from headrace.connections.redaction import explain, redact
 from headrace.errors import ConfigError, HeadraceError, TransientError
@@ -50,7 +51,7 @@ class WebClient:
         pause: Callable[[float], object] = time.sleep,
         stay_home: bool = False,
     ) -> None:
-        if address.scheme not in ("http", "https") or not address.host:
+        if address.scheme not in WEB_SCHEMES or not address.host:
             raise ConfigError(f"Connection '{address.name}' must be an http(s)://host address.")
         self._address = address
         self._pause = pause

@@ -11,7 +11,7 @@ from headrace.adf.templates.config import Entry
 from headrace.config.cells import LONGEST_LOAD_NAME
 from headrace.config.settings import Connection
 from headrace.config.tables import matches
-from headrace.config.urls import is_secret_option
+from headrace.config.urls import WEB_SCHEMES, is_secret_option
 from headrace.config.work import LATEST, FileLoad, Load, Step, TableLoad, Work
 from headrace.connections.project import Project
 from headrace.formats.base import unused_name
@@ -98,7 +98,7 @@ class Draft:
             url = urlsplit(entry[key])
         except ValueError:
             url = urlsplit("")
-        if url.scheme not in ("http", "https") or not url.hostname:
+        if url.scheme not in WEB_SCHEMES or not url.hostname:
             raise entry.origin.error(f"{key} is no web address. Write it as https://host/path.")
         # A signature belongs to the connection, which keeps it out of logs and ctl.
         pairs = list(filter(None, url.query.split("&")))

@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from headrace.columns import Column, Stream
-from headrace.connections.redaction import redact
 from headrace.databases.base import Arguments, Database, DatabaseError, Selection
-from headrace.errors import HeadraceError, TransientError
+from headrace.errors import HeadraceError
 from headrace.sql import Sql
 
 
@@ -111,18 +110,6 @@ class DbApiDatabase(Database):
 
     def end(self, commit: bool) -> None:
         self.execute("commit" if commit else "rollback")
-
-    @contextmanager
-    def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
-        try:
-            yield
-        except driver_errors as error:
-            kind = TransientError if self.is_transient(error) else DatabaseError
-            message = redact(self.message_of(error).strip())
-            raise kind(f"Connection '{self.address.name}': {message}") from None
-
-    def message_of(self, error: Exception) -> str:
-        return str(error)
 
     def close(self) -> None:
         with suppress(*self.driver_errors):

@@ -8,7 +8,16 @@ from typing import NoReturn
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.columns import FLOAT, TEXT, TIMESTAMP, Column, ColumnType, Kind, decimal
+from headrace.columns import (
+    FLOAT,
+    TEXT,
+    TIMESTAMP,
+    TIMESTAMP_KINDS,
+    Column,
+    ColumnType,
+    Kind,
+    decimal,
+)
 from headrace.errors import HeadraceError
 from headrace.values.conventions import Clues, Doubt, choose
 from headrace.values.evidence import Evidence, Expectation
@@ -16,10 +25,9 @@ from headrace.values.numbers import Digits
 from headrace.values.spelling import Extent, every, matching
 from headrace.values.text import as_text, trimmed
 
-_TIMESTAMPS = (Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ)
 # Between these kinds, Arrow's cast refuses to change a value.
 _CASTS = {
-    *((source, target) for source in _TIMESTAMPS for target in _TIMESTAMPS),
+    *((source, target) for source in TIMESTAMP_KINDS for target in TIMESTAMP_KINDS),
     (Kind.BOOLEAN, Kind.INTEGER),
     (Kind.DECIMAL, Kind.DECIMAL),
 }
@@ -89,14 +97,16 @@ class Fitting:
         """ISO passes as it is, with its seventh digit; the server must read no other spelling."""
         kind = self.target.type.kind
         zone = r"(Z|[+-]\d\d(:\d\d)?)?" * (kind is Kind.TIMESTAMP_TZ)
-        if kind in _TIMESTAMPS and not every(matching(texts, _ISO_TIME + zone)):
+        if kind in TIMESTAMP_KINDS and not every(matching(texts, _ISO_TIME + zone)):
             times = self._read(texts, TIMESTAMP)
             texts = as_text(times.cast(pa.timestamp(times.type.unit)))
         return pc.replace_substring_regex(texts, r"(:\d\d(?:\.\d+)?[+-]\d\d)$", r"\1:00")
 
     def _read(self, texts: pa.Array, type: ColumnType) -> pa.Array:
         """Under one spelling for the whole column, as a type in columns.csv would be."""
-        expected = Expectation(TIMESTAMP if type.kind in _TIMESTAMPS else type, is_declared=True)
+        expected = Expectation(
+            TIMESTAMP if type.kind in TIMESTAMP_KINDS else type, is_declared=True
+        )
         if (found := expected.examine(texts, self._evidence)) is None:
             return pa.nulls(len(texts), type.arrow)
         way = choose(found, expected, Clues(".")) if found else None
@@ -134,7 +144,7 @@ class Fitting:
         if size and kind is Kind.BINARY:  # binary(n) pads with zeros
             compare = pc.equal if native.startswith("binary") else pc.less_equal
             return compare(pc.binary_length(values), int(size[1]))
-        if kind not in (*_TIMESTAMPS, Kind.TIME):
+        if kind not in (*TIMESTAMP_KINDS, Kind.TIME):
             return None
         if native in _ENDINGS:
             return matching(as_text(values), f".*{_ENDINGS[native]}")

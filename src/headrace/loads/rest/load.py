@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from hashlib import sha256
 
 from headrace.config.paging import Paging
 from headrace.config.work import FileLoad
@@ -80,14 +79,9 @@ class _RestLoad:
 
     @property
     def _source(self) -> str:
-        """Each set of parameters asks for other records, so it has a mark of its own."""
         load = self._load
-        connection = self._context.project.config.connection(load.connection)
         varying = [load.path] * (load.path != load.origin.cells.get("path", load.path))
-        if connection and connection.is_templated:
-            varying.append(connection.resolve(self._context.scope).url)
-        digest = sha256(repr(varying).encode()).hexdigest()[:12]
-        return f"{load.connection}#{digest}" if varying else load.connection
+        return self._context.progress_name(load.connection, varying)
 
     def _since(self, state: Watermark | None) -> str | None:
         if self._context.backfill:

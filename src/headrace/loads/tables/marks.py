@@ -6,14 +6,14 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
-from headrace.columns import TEXT, Column, Kind
+from headrace.columns import TEXT, TIMESTAMP_KINDS, Column, Kind
 from headrace.errors import HeadraceError
 
 DEFAULT_TIME_LOOKBACK = timedelta(hours=1)
 DEFAULT_NUMBER_LOOKBACK = 10_000
 
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
-_TIMES = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ)
+_TIMES = (Kind.DATE, *TIMESTAMP_KINDS)
 # No clock on Earth is further ahead of UTC than 14 hours.
 _FURTHEST_CLOCK = timedelta(hours=15)
 # Offsets put text times out of order by up to 26 hours.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -83,14 +82,9 @@ class TableSource:
 
     @property
     def progress_name(self) -> str:
-        """Each set of parameters selects other rows, so it has a mark of its own."""
         cells = [self.context.sql(cell) for cell in (self.load.query, self.load.where) if cell]
-        varying: list[object] = [p for sql in cells for p in sql.pieces if not isinstance(p, str)]
-        connection = self.context.project.config.connection(self.name)
-        if connection and connection.is_templated:
-            varying.append(connection.resolve(self.context.scope).url)
-        digest = hashlib.sha256(repr(varying).encode()).hexdigest()[:12]
-        return f"{self.name}#{digest}" if varying else self.name
+        bound = [piece for sql in cells for piece in sql.pieces if not isinstance(piece, str)]
+        return self.context.progress_name(self.name, bound)
 
     def keys(self) -> Selection:
         """The key of every row."""

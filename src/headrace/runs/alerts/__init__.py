@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from headrace.config.settings import Alert
 from headrace.config.tables import matches, select
+from headrace.config.urls import MAIL_SCHEMES
 from headrace.config.work import Work
 from headrace.connections.project import Project
 from headrace.connections.redaction import explain
@@ -13,8 +14,6 @@ from headrace.errors import ConfigError
 from headrace.loads.context import Context
 from headrace.runs.alerts.message import Message, body_template, compose
 from headrace.runs.outcome import Outcome, RunResult
-
-_MAIL = ("smtp", "smtps")
 
 
 def alert_on_outcome(context: Context, result: RunResult, outcome: Outcome) -> list[str]:
@@ -32,7 +31,7 @@ def check_alert(alert: Alert, project: Project, known: Sequence[Work]) -> None:
     """`known` is all the work there is, or empty if the run will make more."""
     connection = project.config.connection(alert.connection)
     alert.refuse(
-        connection and connection.scheme in _MAIL and not alert.to,
+        connection and connection.scheme in MAIL_SCHEMES and not alert.to,
         "an e-mail needs someone to go to. Fill the column to.",
     )
     try:
@@ -79,7 +78,7 @@ def _is_due(alert: Alert, outcomes: list[Outcome]) -> bool:
 
 def _send(alert: Alert, context: Context, message: Message) -> None:
     address = context.address(alert.connection)
-    if address.scheme in _MAIL:
+    if address.scheme in MAIL_SCHEMES:
         from headrace.runs.alerts.mail import send_mail
 
         send_mail(address, alert.to, message)
