@@ -12,6 +12,7 @@ from headrace.config.urls import literal_secret
 from headrace.connections.project import Project
 from headrace.connections.redaction import redact
 from headrace.databases.dialect import Dialect
+from headrace.expressions import Scope
 from headrace.sql import Name
 
 PASSWORD = "p@ss;w}rd/#?%41"
@@ -49,6 +50,7 @@ def test_a_whole_url_can_come_from_a_variable(sandbox):
     [
         ("postgresql://me:hunter22@db.example/sales", ""),
         ("postgresql://me:hunter22/x@db.example/sales", ""),
+        ("mssql://me:hunter22@@{item().host}/sales", ""),
         ("mssql://me@corp.example:hunter22@db.example/sales", ""),
         ("mssql://me:hunter22@${HOST}/@{pipeline().parameters.database}", ""),
         ("https://logic.example/run?api-version=1&sig=hunter22", ""),
@@ -83,6 +85,14 @@ def test_a_target_without_settings_is_a_mistake_in_the_profile(sandbox, outputs)
     result = sandbox.cli("status")
     assert result.exit_code == 2
     assert "profiles.yml: target 'test' has no settings" in result.stderr
+
+
+def test_an_expression_may_give_the_host_after_a_password(sandbox):
+    url = "mssql://me:${PASSWORD}@@{pipeline().parameters.host}/sales"
+    sandbox.configure("connections", {"name": "c", "url": url})
+    sandbox.write(".env", "PASSWORD=opens-the-door")
+    found = Project.open(sandbox.root).address("c", Scope({"host": "db.example"}))
+    assert (found.user, found.password, found.host) == ("me", "opens-the-door", "db.example")
 
 
 def test_a_missing_variable_is_named(sandbox):

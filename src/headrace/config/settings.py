@@ -1,7 +1,7 @@
 """The rows that support the work: connections, columns, watermarks, schedules and alerts."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from headrace.columns import ColumnType
@@ -36,13 +36,16 @@ class Connection(Row):
 
     @classmethod
     def parse(cls, origin: Origin, scope: Scope | None = None) -> Self:
+        url = origin.cells.get("url", "")
         # First, since any other complaint would quote the cell.
-        if secret := literal_secret(origin.cells.get("url", ""), origin.cells.get("auth", "")):
+        if secret := literal_secret(url, origin.cells.get("auth", "")):
             raise origin.error(
                 f"this connection has its {secret} written out. Put ${{SOME_NAME}} in its place, "
                 "and set SOME_NAME in the environment or in .env."
             )
-        return super().parse(origin, scope)
+        # Elsewhere @@{ is an escape. Here it is the @ before a host, and then an expression.
+        url = url.replace("@@{", "@{'@'}@{")
+        return super().parse(replace(origin, cells={**origin.cells, "url": url}), scope)
 
     def validate(self) -> None:
         self.refuse(
