@@ -31,7 +31,12 @@ def main(names, only, repeat, scale, chart):
         for workload in WORKLOADS:
             if not names or workload.name in names:
                 workload = replace(workload, rows=round(workload.rows * scale))
-                results[workload] = race(workload, only or list(CONTESTANTS), repeat, server)
+                entered = [
+                    name
+                    for name in only or CONTESTANTS
+                    if name != "checked floor" or workload.kind == "csv"
+                ]
+                results[workload] = race(workload, entered, repeat, server)
                 click.echo(report.table(results).splitlines()[-1], err=True)
     click.echo(report.table(results))
     if chart:

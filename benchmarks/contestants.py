@@ -51,4 +51,5 @@ CONTESTANTS = {
     "headrace": with_headrace,
     "dlt": _with_script("with_dlt.py"),
     "floor": _with_script("with_floor.py"),
+    "checked floor": _with_script("with_checks.py"),
 }

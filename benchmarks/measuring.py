@@ -16,6 +16,9 @@ class Measure:
     """The process's own; a database server's is not counted."""
     peak_megabytes: float
 
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} / {self.cpu_seconds:.1f} / {self.peak_megabytes:.0f}"
+
 
 def measure(command: list[str]) -> Measure:
     with tempfile.TemporaryFile("w+") as output:

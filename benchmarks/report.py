@@ -9,14 +9,11 @@ Results = dict[Workload, dict[str, Measure]]
 
 
 def table(results: Results) -> str:
-    names = list(next(iter(results.values())))
+    names = list(dict.fromkeys(name for measures in results.values() for name in measures))
     lines = [["Workload", *(f"{name}: s / CPU s / MB" for name in names), "dlt ÷ Headrace", "Goal"]]
     lines.append(["---"] * len(lines[0]))
     for workload, measures in results.items():
-        cells = [
-            f"{m.seconds:.2f} / {m.cpu_seconds:.1f} / {m.peak_megabytes:.0f}"
-            for m in measures.values()
-        ]
+        cells = [str(measures.get(name, "")) for name in names]
         ratio = _ratio(measures) if {"dlt", "headrace"} <= set(measures) else None
         goal = f"{workload.goal:g}×" + ", missed" * bool(ratio and ratio < workload.goal)
         lines.append([workload.title, *cells, f"{ratio:.1f}×" if ratio else "", goal])
