@@ -17,7 +17,7 @@ from headrace.databases.base import Selection
 from headrace.databases.sqlserver import bulk
 from headrace.databases.sqlserver.drivers import load_driver
 from headrace.sql import Name, Sql
-from headrace.values.arrow import conform
+from tests.fixtures.arrow import stream_of
 from tests.fixtures.sqlserver import fresh_database
 
 ROWS = """select range as id, 'customer ' || range as name, (range / 100)::decimal(18,2) as amount,
@@ -28,7 +28,7 @@ TARGET = Name("dbo", "target")
 
 def with_headrace(warehouse, rows):
     """As a load does: into a work table, and from there in one transaction."""
-    stream = conform(rows.to_reader())
+    stream = stream_of(rows)
     with warehouse.work_table("work", stream.columns) as work:
         warehouse.write(work, stream)
         with warehouse.transaction():
@@ -55,7 +55,7 @@ def measure(write, warehouse, rows):
         write(warehouse, rows)
         rate = len(rows) / (time.perf_counter() - started)
     inserted = write is with_pandas or any(c.args[1].table == "work" for c in insert.call_args_list)
-    sent = conform(rows.to_reader())
+    sent = stream_of(rows)
     stored = pa.Table.from_batches(warehouse.read(Selection(TARGET, sent.columns)).batches)
     is_exact = stored.sort_by("id") == pa.Table.from_batches(sent.batches)
     return rate, "inserts" if inserted else "bulk copy", is_exact
@@ -67,7 +67,7 @@ def measure(write, warehouse, rows):
 def main(count, repeat):
     rows = duckdb.sql(ROWS.format(count)).to_arrow_table()
     with fresh_database() as database, connect_warehouse(database.address) as warehouse:
-        warehouse.create_table(TARGET, conform(rows.to_reader()).columns)
+        warehouse.create_table(TARGET, stream_of(rows).columns)
         for name, write in {"to_sql": with_pandas, "Headrace": with_headrace}.items():
             runs = [measure(write, warehouse, rows) for _ in range(repeat)]
             rates, ways, exact = zip(*runs, strict=True)

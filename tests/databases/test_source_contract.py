@@ -43,8 +43,8 @@ def test_the_catalogue_gives_tables_views_columns_and_keys(database):
     assert [column.name for column in item.columns] == ["name", "part", "id", "price", "changed"]
     types = ["text", "integer", "integer", "decimal(18,6)", "timestamp"]
     assert [str(column.type) for column in item.columns] == types
-    assert (item.name.table, set(item.primary_key), item.is_view) == ("item", {"id", "part"}, False)
-    assert (view.primary_key, view.is_view) == ((), True)
+    assert (item.name.table, set(item.primary_key)) == ("item", {"id", "part"})
+    assert view.primary_key == ()
     assert all(database.describe(name) for name in database.tables())
     assert database.describe(Name("it_m")) is database.describe(Name("nowhere", "item")) is None
 

@@ -30,7 +30,6 @@ class TableInfo:
     """As the catalogue spells it."""
     columns: list[Column]
     primary_key: tuple[str, ...] = ()
-    is_view: bool = False
 
 
 @dataclass(frozen=True)

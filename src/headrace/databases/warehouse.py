@@ -27,9 +27,7 @@ class Warehouse(Database):
         """
 
     @abstractmethod
-    def work_table(
-        self, label: str, columns: Sequence[Column], indexed: Collection[str] = ()
-    ) -> AbstractContextManager[Name]:
+    def work_table(self, label: str, columns: Sequence[Column]) -> AbstractContextManager[Name]:
         """An empty table that ends with the block. Entered and left outside any transaction.
 
         The caller's lock makes `label` its own, so whatever a killed run left under it may go.

@@ -57,7 +57,7 @@ def to_json(value: object) -> str:
 def parse_json(text: str) -> Any:
     """JSON as ADF reads it, which allows trailing commas, comments and single quotes."""
     try:
-        return json.loads(text, parse_float=_exact_number, strict=False)
+        return json.loads(text, parse_float=exact_number, strict=False)
     except RecursionError:
         raise ValueError("the JSON is nested too deeply.") from None
     except json.JSONDecodeError as error:
@@ -65,13 +65,14 @@ def parse_json(text: str) -> Any:
             import json5
 
             with suppress(ValueError, RecursionError):
-                return json5.loads(text, parse_float=_exact_number, strict=False)
+                return json5.loads(text, parse_float=exact_number, strict=False)
         raise ValueError(f"the text is not JSON. {error}.") from None
 
 
-def _exact_number(digits: str) -> float | Decimal:
+def exact_number(digits: str) -> float | Decimal:
     """A float, unless that would change the number."""
-    return float(digits) if comparable(float(digits)) == Decimal(digits) else Decimal(digits)
+    exact, near = Decimal(digits), float(digits)
+    return near if not exact.is_finite() or Decimal(repr(near)) == exact else exact
 
 
 def describe(value: object) -> str:

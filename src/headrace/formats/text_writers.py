@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.columns import Column, Kind, Stream
+from headrace.config.cells import delimiter as delimiter_named
 from headrace.errors import HeadraceError
 from headrace.formats.decoding import codec_name
-from headrace.formats.delimited.dialects import delimiter_named
 
 _TIME_KINDS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMP_NS, Kind.TIMESTAMP_TZ)
 _BARE_IN_JSON = (Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL)

@@ -1,7 +1,7 @@
 """Brings any Arrow data to Headrace's column types, exactly or not at all."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
@@ -10,22 +10,8 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from headrace import columns as known
-from headrace.columns import Column, ColumnType, Kind, Stream, arrow_schema
+from headrace.columns import Column, ColumnType, Kind
 from headrace.errors import HeadraceError
-
-
-def conform(reader: pa.RecordBatchReader) -> Stream:
-    columns = [Column(field.name, column_type(field.type)) for field in reader.schema]
-    return Stream(columns, conform_batches(reader, columns))
-
-
-def conform_batches(
-    batches: Iterable[pa.RecordBatch], columns: Sequence[Column]
-) -> Iterator[pa.RecordBatch]:
-    schema = arrow_schema(columns)
-    for batch in batches:
-        arrays = [convert(*pair) for pair in zip(batch.columns, columns, strict=True)]
-        yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def column_type(arrow: pa.DataType) -> ColumnType:

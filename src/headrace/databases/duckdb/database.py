@@ -109,7 +109,7 @@ class DuckDb(Database):
                 )
             )
         columns = [column_of(column, native) for column, native, *_ in rows]
-        return TableInfo(name, columns, tuple(key), is_view=kind == "view")
+        return TableInfo(name, columns, tuple(key))
 
     def _find(self, table: Name, kind: str) -> tuple[Name, str] | None:
         """From the catalogue, because a statement that fails would end an open transaction."""

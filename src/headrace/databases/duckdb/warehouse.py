@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import chain
@@ -78,9 +78,7 @@ class DuckDbWarehouse(DuckDb, Warehouse):
                 self._connection.execute(KEEP_ORDER).unregister("_incoming")
 
     @contextmanager
-    def work_table(
-        self, label: str, columns: Sequence[Column], indexed: Collection[str] = ()
-    ) -> Iterator[Name]:
+    def work_table(self, label: str, columns: Sequence[Column]) -> Iterator[Name]:
         name = Name("temp", "main", label)
         self.execute(
             Sql("create or replace temp table ", Name(label), f" ({self.declare(columns)})")

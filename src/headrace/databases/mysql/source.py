@@ -74,14 +74,13 @@ class MySql(DbApiDatabase):
     def describe(self, table: Name) -> TableInfo | None:
         found = self.fetch(
             Sql(
-                "select table_schema, table_name, table_type = 'VIEW' ",
+                "select table_schema, table_name ",
                 "from information_schema.tables where lower(table_name) = lower(",
                 *(Value(table.table), ") and lower(table_schema) = lower("),
                 *(Value(table.schema or self.address.path), ")"),
             )
         )
-        views = {Name(schema, name): bool(is_view) for schema, name, is_view in found}
-        if (name := best_match(table, views)) is None:
+        if (name := best_match(table, (Name(*row) for row in found))) is None:
             return None
         types = dict(self._about(name, "column_name, data_type", "columns", "ordinal_position"))
         key = self._about(name, "column_name, index_name", "statistics", "seq_in_index")
@@ -91,7 +90,7 @@ class MySql(DbApiDatabase):
             for column in self.describe_query(listed)
         ]
         primary = tuple(column for column, index in key if index == "PRIMARY")
-        return TableInfo(name, columns, primary, views[name])
+        return TableInfo(name, columns, primary)
 
     def result_columns(self, cursor: Any) -> list[Column]:
         # The public description tells neither text from bytes nor signed from unsigned.

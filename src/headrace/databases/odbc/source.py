@@ -51,11 +51,18 @@ class Odbc(DbApiDatabase):
             self.connection.autocommit = True
 
     def tables(self) -> list[Name]:
-        return list(self._tables())
+        with self._catalogue() as cursor:
+            current = self.connection.getinfo(pyodbc.SQL_DATABASE_NAME)
+            return [
+                Name(*filter(None, [schema, name]))
+                for catalog, schema, name, kind, *_ in cursor.tables()
+                if catalog in (None, "", current)
+                and "SYSTEM" not in kind
+                and (schema or "").lower() not in _SYSTEM_SCHEMAS
+            ]
 
     def describe(self, table: Name) -> TableInfo | None:
-        tables = self._tables()
-        if (name := best_match(table, tables)) is None:
+        if (name := best_match(table, self.tables())) is None:
             return None
         with self._catalogue() as cursor:
             # The names are taken as patterns here, in which _ stands for any letter.
@@ -69,7 +76,7 @@ class Odbc(DbApiDatabase):
             key = sorted(cursor.primaryKeys(name.table, schema=name.schema), key=lambda row: row[4])
         with self.cursor(Sql("select * from ", name, self.no_rows)) as cursor:
             columns = [self.dialect.column_of(f, natives.get(f[0], "")) for f in cursor.description]
-        return TableInfo(name, columns, tuple(row[3] for row in key), tables[name])
+        return TableInfo(name, columns, tuple(row[3] for row in key))
 
     def result_columns(self, cursor: Any) -> list[Column]:
         return [self.dialect.column_of(field) for field in cursor.description]
@@ -107,18 +114,6 @@ class Odbc(DbApiDatabase):
 
     def message_of(self, error: Exception) -> str:
         return str(error.args[-1])
-
-    def _tables(self) -> dict[Name, bool]:
-        """Whether each is a view."""
-        with self._catalogue() as cursor:
-            current = self.connection.getinfo(pyodbc.SQL_DATABASE_NAME)
-            return {
-                Name(*filter(None, [schema, name])): "VIEW" in kind
-                for catalog, schema, name, kind, *_ in cursor.tables()
-                if catalog in (None, "", current)
-                and "SYSTEM" not in kind
-                and (schema or "").lower() not in _SYSTEM_SCHEMAS
-            }
 
     @contextmanager
     def _catalogue(self) -> Iterator[Any]:

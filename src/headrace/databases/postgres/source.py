@@ -51,7 +51,7 @@ class Postgres(Session):
             in_schema = Sql("lower(n.nspname) = lower(", Value(table.schema), "::name)")
         found = self.fetch(
             Sql(
-                f"select c.oid, n.nspname, c.relname, c.relkind in ('v', 'm') {_TABLES}",
+                f"select c.oid, n.nspname, c.relname {_TABLES}",
                 *(" and lower(c.relname) = lower(", Value(table.table), "::name) and ", in_schema),
                 *(" order by c.relname <> ", Value(table.table)),
                 *(", n.nspname <> ", Value(table.schema or ""), ", 2, 3 limit 1"),
@@ -59,7 +59,7 @@ class Postgres(Session):
         )
         if not found:
             return None
-        oid, schema, name, is_view = found[0]
+        oid, schema, name = found[0]
         # A parent's key is not unique across the tables that inherit from it.
         rows = self.fetch(f"""
             select a.attname, a.atttypid, a.atttypmod, format_type(a.atttypid, a.atttypmod),
@@ -70,7 +70,7 @@ class Postgres(Session):
             where a.attrelid = {oid} and a.attnum > 0 and not a.attisdropped
             order by a.attnum""")
         key = tuple(name for _, name in sorted((row[4], row[0]) for row in rows if row[4]))
-        return TableInfo(Name(schema, name), [self._column(*row[:4]) for row in rows], key, is_view)
+        return TableInfo(Name(schema, name), [self._column(*row[:4]) for row in rows], key)
 
     def read(self, selection: Selection) -> Stream:
         from headrace.databases.postgres.copy_out import copy_out

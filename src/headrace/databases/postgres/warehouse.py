@@ -48,9 +48,7 @@ class PostgresWarehouse(Postgres, Warehouse):
             return self.execute(Sql("insert into ", table, " (", names, ") ", select))
 
     @contextmanager
-    def work_table(
-        self, label: str, columns: Sequence[Column], indexed: Collection[str] = ()
-    ) -> Iterator[Name]:
+    def work_table(self, label: str, columns: Sequence[Column]) -> Iterator[Name]:
         table = Name("pg_temp", f"work_{_number(label):x}")
         self.drop_table(table)
         self.create_table(table, columns)

@@ -88,14 +88,13 @@ class SqlAlchemy(DbApiDatabase):
                 if (found := best_match(Name(table.schema), schemas)) is None:
                     return None
                 schema = found.table
-        tables = self._tables(schema)
-        if (name := best_match(Name(table.table), tables)) is None:
+        if (name := best_match(Name(table.table), self._tables(schema))) is None:
             return None
         with self._statement():
             fields = catalogue.get_columns(name.table, schema)
             key = catalogue.get_pk_constraint(name.table, schema)["constrained_columns"]
         columns = [column_of(field["name"], field["type"]) for field in fields]
-        return TableInfo(name, columns, tuple(key), tables[name])
+        return TableInfo(name, columns, tuple(key))
 
     def result_columns(self, cursor: Any) -> list[Column]:
         # Each driver has its own type codes. All but text are told by their values.
@@ -130,16 +129,11 @@ class SqlAlchemy(DbApiDatabase):
     def message_of(self, error: Exception) -> str:
         return str(getattr(error, "orig", None) or error)
 
-    def _tables(self, schema: str | None) -> dict[Name, bool]:
-        """Whether each is a view."""
+    def _tables(self, schema: str | None) -> list[Name]:
         with self._statement():
             catalogue = sa.inspect(self.connection)
-            kinds = {False: catalogue.get_table_names, True: catalogue.get_view_names}
-            return {
-                Name(*filter(None, [schema, name])): is_view
-                for is_view, names in kinds.items()
-                for name in names(schema)
-            }
+            names = catalogue.get_table_names(schema) + catalogue.get_view_names(schema)
+        return [Name(*filter(None, [schema, name])) for name in dict.fromkeys(names)]
 
     @contextmanager
     def _statement(self) -> Iterator[None]:

@@ -71,14 +71,14 @@ class Sqlite(Database):
         plain = (table.schema or "main").lower() in ("main", "dbo")
         found = self.fetch(
             Sql(
-                "select name, type from sqlite_master where type in ('table', 'view') and name = ",
+                "select name from sqlite_master where type in ('table', 'view') and name = ",
                 Value(table.table if plain else str(table)),
                 " collate nocase",
             )
         )
         if not found:
             return None
-        name, kind = found[0]
+        (name,) = found[0]
         rows = self.fetch(
             Sql(
                 "select name, type, pk from pragma_table_xinfo(", Value(name), ") where hidden != 1"
@@ -86,7 +86,7 @@ class Sqlite(Database):
         )
         key = tuple(column for column, _, place in sorted(rows, key=lambda row: row[2]) if place)
         columns = [column_of(column, native) for column, native, _ in rows]
-        return TableInfo(Name(name), columns, key, is_view=kind == "view")
+        return TableInfo(Name(name), columns, key)
 
     def describe_query(self, sql: Sql) -> list[Column]:
         # Only a view tells the declared types, and a view takes no bound values.

@@ -98,7 +98,7 @@ def _describe_exactly(database: Database, table: Name) -> TableInfo | None:
         return None
     name, kind = Name(*table.parts[-3:-2], *rows[0][:2]), rows[0][2].strip()
     if kind == "SN":
-        return TableInfo(name, describe_result(database, Sql("select * from ", name)), is_view=True)
+        return TableInfo(name, describe_result(database, Sql("select * from ", name)))
     columns = []
     for *_, column, type_name, length, precision, scale, collation, _ in rows:
         native = declaration(type_name, length, precision, scale)
@@ -106,7 +106,7 @@ def _describe_exactly(database: Database, table: Name) -> TableInfo | None:
             native += f" collate {collation}"
         columns.append(column_of(column, native))
     key = tuple(column for _, column in sorted((row[-1], row[3]) for row in rows if row[-1]))
-    return TableInfo(name, columns, key, is_view=kind == "V")
+    return TableInfo(name, columns, key)
 
 
 def describe_result(database: Database, sql: Sql) -> list[Column]:

@@ -66,16 +66,14 @@ class SqlServerWarehouse(SqlServer, Warehouse):
         return sent
 
     @contextmanager
-    def work_table(
-        self, label: str, columns: Sequence[Column], indexed: Collection[str] = ()
-    ) -> Iterator[Name]:
+    def work_table(self, label: str, columns: Sequence[Column]) -> Iterator[Name]:
         """A real table, since bulk copy cannot see a temporary one."""
         schemas = Sql(
             "select isnull(schema_name(schema_id(", Value(_CONTROL_SCHEMA), ")), schema_name())"
         )
         name = Name(self.fetch(schemas)[0][0], label)
         self.drop_table(name)
-        super().create_table(name, columns, indexed)
+        super().create_table(name, columns)
         self._work_tables.add(name)
         try:
             yield name

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from headrace.config.cells import delimiter as delimiter_named
 from headrace.errors import ConfigError
 from headrace.formats.base import ReadOptions
 from headrace.formats.limits import MAX_RECORD_BYTES
@@ -16,7 +17,6 @@ from headrace.formats.rows import Row
 
 # On a tie the first wins, and a comma is more likely than a semicolon to be part of the values.
 _DELIMITERS = ("\t", ";", "|", "\x01", "¦", ",", "~", "^")
-_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?[,;]*(?:\r|\n|$)', re.IGNORECASE)
 # Unicode keeps this code point out of all text. It stands for a delimiter of many characters.
 _STAND_IN = "\ufdd0"
@@ -103,10 +103,6 @@ def find_dialect(text: str, options: ReadOptions) -> tuple[Dialect, list[Row]]:
     candidates = [Dialect(delimiter, quote, escape or "") for delimiter in delimiters]
     readings = [(dialect, dialect.head(text)) for dialect in candidates]
     return max(readings, key=lambda pair: _agreement(pair[1])) if readings[1:] else readings[0]
-
-
-def delimiter_named(setting: str) -> str:
-    return _NAMES.get(setting.lower(), setting)
 
 
 def _agreement(rows: Sequence[Row]) -> tuple[bool, int, int]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from decimal import Decimal
 from functools import reduce
 from itertools import chain, islice
 from operator import getitem
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.expressions.values import exact_number
 from headrace.formats.base import FileError, OnReject, Part, ReadOptions, refuse
 from headrace.formats.decoding import Text
 from headrace.formats.limits import MAX_RECORD_BYTES, MEGABYTE, too_deep
@@ -42,7 +42,7 @@ def read(path: Path, options: ReadOptions, on_reject: OnReject) -> Iterator[Part
 
 
 def read_records(path: Path, options: ReadOptions) -> Iterator[Any]:
-    source = _Source(path, replace(options, outer_values=False), _number, find_records=False)
+    source = _Source(path, replace(options, outer_values=False), exact_number, find_records=False)
     with _extremes_refused():
         for records, _ in source.batches(refuse):
             yield from records
@@ -110,12 +110,6 @@ class _Source:
         if self._options.records:
             return stated_keys(document, self._options.records)
         return evident_keys(document) if is_alone and self._finds_records else ()
-
-
-def _number(text: str) -> float | Decimal:
-    """A float, unless that would change the digits."""
-    exact, near = Decimal(text), float(text)
-    return near if not exact.is_finite() or Decimal(repr(near)) == exact else exact
 
 
 @contextmanager
