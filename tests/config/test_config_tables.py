@@ -55,7 +55,12 @@ def test_a_table_reads_the_same_however_it_was_saved(sandbox, content):
         (
             "tables",
             "name,connection,table,key\na,hr,A,x,y\n",
-            "line 2: this row has a value beyond",
+            "line 2: this row goes beyond",
+        ),
+        (
+            "tables",
+            "name,connection,table,key,tags\na,hr,A,x,y,\n",
+            "line 2: this row goes beyond",
         ),
         (
             "tables",

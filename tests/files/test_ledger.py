@@ -85,7 +85,7 @@ def test_a_moved_file_keeps_its_rows_once_and_a_copy_is_another_file(landing):
     landing.deliver("b.csv", "id\n1\n2\n")
     landing.load("x")
     landing.deliver("c.csv", "id\n1\n2\n")
-    landing.load("x")
+    assert "'c.csv' has the same bytes as 'b.csv'" in landing.load("x").notices[0]
     assert landing.values("id") == [1, 2, 1, 2]
 
 
@@ -106,10 +106,60 @@ def test_a_vanished_file_keeps_its_rows(landing):
     landing.load("x")
     for content, ids in [("id\n1\n", [1]), ("id\n2\n", [1, 2])]:
         (landing.folder / "a.csv").unlink()
+        assert landing.load("x").notices == ["'a.csv' is no longer there. Its rows stay."]
         assert landing.load("x").notices == []
         landing.deliver("a.csv", content)
         landing.load("x")
         assert landing.values("id") == ids
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_file_that_was_away_to_be_mended_is_not_doubled(landing, full):
+    file = landing.deliver("a.csv", "id\n1\n2\n")
+    landing.load("x")
+    file.unlink()
+    landing.load("x")
+    landing.deliver("a.csv", "id\n1\n3\n")
+    assert "on_change" in landing.try_load("x").errors[0]
+    landing.loads({"on_change": "replace"})
+    landing.load("x", full=full)
+    assert landing.rows("select id, _source from stg.x order by 1") == [(1, "a.csv"), (3, "a.csv")]
+
+
+def test_a_folder_that_has_gone_fails_the_load(landing):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    landing.folder.rename(landing.root / "unmounted")
+    assert "folder of connection 'landing' is not there" in landing.try_load("x").errors[0]
+    assert landing.rows("select state from ctl.files") == [("kept",)]
+
+
+def test_a_wrong_delivery_can_be_left_out(landing):
+    landing.loads({"after_load": "archive"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.deliver("wrong.csv", "id,other\n2,b\n")
+    landing.load("x")
+    undo = ("load", "-s", "x", "--full", "--without", "wrong.csv")
+    assert "Take it out of the folder" in landing.cli(*undo).output
+    landing.finish()
+    assert landing.cli(*undo).exit_code == 0
+    landing.load("x", full=True)
+    assert landing.rows("select * exclude (_row_id, _load_id, _loaded_at) from stg.x") == [
+        (1, "a.csv")
+    ]
+    assert landing.cli("load", "--without", "a.csv").exit_code == 2
+
+
+def test_two_headers_can_feed_one_column(landing):
+    landing.deliver("1.csv", "id,Amount\n1,10\n")
+    landing.load("x")
+    landing.deliver("2.csv", "id,Net Amount\n2,20\n")
+    assert "If 'Net Amount' is amount under a new name" in landing.load("x").notices[0]
+    landing.columns({"column": "Net Amount", "rename": "amount"})
+    landing.load("x", full=True)
+    landing.deliver("3.csv", "id,Amount\n3,30\n")
+    landing.load("x")
+    assert landing.values("amount") == [10, 20, 30]
 
 
 def test_a_broken_file_leaves_nothing_and_the_others_load(landing):
@@ -129,6 +179,10 @@ def test_a_broken_file_leaves_nothing_and_the_others_load(landing):
 def test_a_path_that_never_matched_is_pointed_out(landing):
     (notice,) = landing.load("x").notices
     assert "never matched" in notice
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    landing.loads({"path": "*.cvs"})
+    assert "'*.cvs' has never matched" in landing.load("x").notices[0]
 
 
 def test_changing_the_key_needs_a_full_load(landing):

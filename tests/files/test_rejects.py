@@ -98,3 +98,12 @@ def test_a_masked_column_may_be_absent_but_not_renamed(landing):
     (error,) = landing.try_load("x").errors
     assert error.startswith("c.csv: ") and "'password' matches no column" in error
     assert landing.values("id") == [1, 2]
+
+
+def test_a_masked_column_is_not_fed_under_its_new_name(landing):
+    landing.columns({"column": "Mail", "rename": "email", "mask": "redact"})
+    landing.deliver("1.csv", "id,Mail\n1,a@example.com\n")
+    landing.load("x")
+    landing.deliver("2.csv", "id,email\n2,b@example.com\n")
+    assert "matches no column" in landing.try_load("x").errors[0]
+    assert landing.values("id") == [1]

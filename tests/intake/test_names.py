@@ -62,8 +62,11 @@ def test_long_names_are_cut_between_characters():
     assert names == ["ö" * 31, "ö" * 30 + "_2"]
 
 
-def test_a_rename_takes_its_name_first():
-    assert assign(["id", "code"], renames={"code": "Id"}) == ["id_2", "id"]
+def test_a_rename_joins_a_column_of_that_name_but_never_displaces_it():
+    assert assign(["ID"], [("id", "code")], {"code": "Id"}) == ["id"]
+    assert assign(["id", "code"], renames={"code": "id", "id": "code"}) == ["code", "id"]
+    with pytest.raises(HeadraceError, match="renames 'code' to 'id', but there is a column 'id'"):
+        assign(["id", "code"], renames={"code": "Id"})
     rule = ColumnRule(load="x", column="code", rename="Id")
     assert written_name(StagedColumn("id", "code", TEXT), [rule]) == "Id"
     assert written_name(StagedColumn("id_2", "id", TEXT), [rule]) == "id"

@@ -126,3 +126,8 @@ def test_no_path_leaves_the_root(store, publish):
             publish(path, b"")
         with pytest.raises(ConfigError, match="outside"):
             read(store, path)
+
+
+def test_a_root_that_holds_files_is_there(place, store):
+    place.write("a.csv", b"1")
+    assert store.has_root()

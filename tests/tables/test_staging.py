@@ -83,11 +83,21 @@ def test_a_table_that_headrace_did_not_create_is_left_alone(sandbox):
     assert sandbox.rows("select * from stg.t") == [("mine",)]
 
 
-def test_a_key_that_repeats_is_pointed_out(sandbox):
-    configure(sandbox, key="id")
+def test_a_mistyped_watermark_column_is_named_before_any_reload(sandbox):
+    sandbox.sqlite("create table t (id int, version int); insert into t values (1, 1)")
+    configure(sandbox, watermark_column="version")
+    sandbox.load("t")
+    configure(sandbox, watermark_column="verison")
+    assert "Did you mean 'version'?" in sandbox.try_load("t").errors[0]
+
+
+@pytest.mark.parametrize("mark", ["", "v"])
+def test_a_key_that_repeats_is_pointed_out(sandbox, mark):
+    configure(sandbox, key="id", watermark_column=mark)
     sandbox.sqlite("create table t (id int, v text); insert into t values (1, 'a'), (1, 'b')")
     assert "1 rows repeat another's key" in sandbox.load("t").notices[0]
     assert sandbox.rows("select v from stg.t") == [("b",)]
+    assert "1 more source rows repeat" in sandbox.cli("verify").output
 
 
 @pytest.mark.parametrize("full", [False, True])

@@ -15,6 +15,9 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     parameter_option,
     click.option("--failed", is_flag=True, help="Run what the last run left undone."),
     click.option("--full", is_flag=True, help="Forget the loads' progress, and reload them."),
+    click.option(
+        "--without", multiple=True, metavar="FILE", help="With --full: leave out this delivery."
+    ),
     click.option("--from", "from_mark", metavar="MARK", help="Backfill from this mark on."),
     click.option("--to", "to_mark", metavar="MARK", help="Backfill up to this mark."),
     click.option("--concurrency", type=int, metavar="N", help="How many run at once. Default: 4."),

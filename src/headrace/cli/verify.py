@@ -73,5 +73,11 @@ def _print_details(one: "Comparison") -> None:
             # As text, so that a key has no thousands marks.
             cells = ([None if v is None else str(v) for v in key.values()] for key in rows.keys)
             print_table(list(rows.keys[0]), cells)
+    if one.repeated:
+        say(
+            f"\n{one.load}: {one.repeated:,} more source rows repeat another's key, and are not "
+            "staged. To keep them all, widen or clear key.",
+            "yellow",
+        )
     if one.newer and not one.is_repaired:
         say(f"\n{one.load}: the next load brings {one.newer:,} of these, newer than any staged.")

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 
 import chardet
@@ -37,12 +38,18 @@ def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
         if [as_column_name(value) for value in values] == names:
             continue
         unnamed = [v for at, v in enumerate(values) if v and (at >= len(names) or not names[at])]
-        if unnamed:
+        if unnamed or (len(values) > len(names) and _may_be_split_list(names, values, kind)):
             raise Origin(label, line).error(
-                "this row has a value beyond the header's columns. Put double quotes around "
-                f"any cell that holds '{delimiter}'."
+                "this row goes beyond the header's columns. Put double quotes around any cell "
+                f"that holds '{delimiter}', and remove any spare '{delimiter}' at its end."
             )
         yield Origin(label, line, {n: v for n, v in zip(names, values, strict=False) if v})
+
+
+def _may_be_split_list(names: list[str], values: list[str], kind: type[Row]) -> bool:
+    """A list without its quotes spills into the next column, where it may well be valid."""
+    lists = {column.name for column in fields(kind) if column.default == ()}
+    return any(name in lists and all(values[at : at + 2]) for at, name in enumerate(names))
 
 
 def _find_header(lines: list[str], kind: type[Row]) -> tuple[int, str]:

@@ -43,6 +43,7 @@ class _Order:
     scope: Scope
     full: bool
     backfill: tuple[str | None, str | None] | None
+    without: tuple[str, ...]
 
     def carry_out(self) -> Outcome:
         folder = self.root if Path(self.root, FOLDER).is_dir() else "."
@@ -50,7 +51,9 @@ class _Order:
         run_id = self.scope.run_id
         with Sessions(project) as sessions:
             stop = _stops.setdefault(run_id, Stop())
-            context = Context(project, sessions, run_id, self.scope, stop, self.full, self.backfill)
+            context = Context(
+                project, sessions, run_id, self.scope, stop, self.full, self.backfill, self.without
+            )
             return perform_load(self.load, context)
 
 
@@ -93,6 +96,7 @@ class DaskTasks(PrefectTasks):
             context.scope,
             context.full,
             context.backfill,
+            context.without,
         )
         parameters = {"name": load.name, "work": order.carry_out}
         try:

@@ -28,6 +28,8 @@ class Context:
     full: bool = False
     backfill: tuple[str | None, str | None] | None = None
     """The first and last mark to load, both included. The live mark stays where it is."""
+    without: tuple[str, ...] = ()
+    """Globs for the delivered files that `full` leaves out."""
     on_rows: Callable[[str, int], None] = lambda load, rows: None
     """Told, as they are read, of so many more rows."""
 

@@ -85,7 +85,7 @@ class Delivery:
     """Keys whose rows go. Both are read once `tables` has been."""
     source: str | None = None
     """The connection that `present_keys` speaks for, when the table has many."""
-    on_removal: Callable[[], None] | None = None
+    on_removal: Callable[[Changes], None] | None = None
     """Called before the commit if any row would go. It raises to refuse that."""
     rebuilds: bool = False
     """Start afresh, as for ``--full``: nothing of the old table counts, its columns included."""

@@ -21,6 +21,10 @@ from headrace.loads.context import Context, LoadResult
 from headrace.loads.delivery import Changes, Delivery, Sink
 
 
+class StaleProgressError(HeadraceError):
+    """What a load stored belongs to another definition, another project or a table that is gone."""
+
+
 class Job:
     def __init__(self, load: Load, context: Context, warehouse: Warehouse, result: LoadResult):
         self.load = load
@@ -39,8 +43,7 @@ class Job:
     def define(self, *parts: object, keeps_progress: bool = True) -> bool:
         """Say what the load's progress depends on, beside its sink and masks.
 
-        Gives whether the load starts afresh. Raises if its progress belongs to another
-        definition, another project or a table that is gone, unless the run is ``--full``.
+        Gives whether the load starts afresh. Only ``--full`` gets past stale progress.
         """
         load, project = self.load, self.context.project.name
         masks = sorted((rule.column, rule.mask) for rule in self.rules if rule.mask)
@@ -61,7 +64,9 @@ class Job:
             problem = f"{place} is gone, so its progress no longer holds"
         else:
             problem = "Its source, key, watermark column, masks or sink changed since it last ran"
-        raise HeadraceError(f"{problem}. To start it afresh: headrace load -s {load.name} --full")
+        raise StaleProgressError(
+            f"{problem}. To start it afresh: headrace load -s {load.name} --full"
+        )
 
     @contextmanager
     def attempt(self, source: str) -> Iterator[Attempt]:
@@ -126,7 +131,7 @@ class Attempt:
         def save(changes: Changes) -> None:
             job.context.stop.check()
             if changes.removed and delivery and delivery.on_removal:
-                delivery.on_removal()
+                delivery.on_removal(changes)
             save_progress()
             job.save_definition()
             self.audit(changes)
@@ -143,6 +148,11 @@ class Attempt:
         result.rows_removed += changes.removed
         result.schema_changes += changes.schema_changes
         result.outputs += changes.outputs
+        if changes.repeated and delivery:
+            result.notices.append(
+                f"{changes.repeated:,} rows repeat another's key ({', '.join(delivery.key)}); the "
+                "latest of each was kept. To keep them all, widen or clear key."
+            )
         return changes
 
     def audit_failure(self) -> None:

@@ -18,7 +18,7 @@ from headrace.loads.sessions import Sessions
 from headrace.runs.outcome import RunResult, causes
 from headrace.runs.request import Request
 
-_REPEATED_OPTIONS = ("select", "parameters", "full", "from_mark", "to_mark")
+_REPEATED_OPTIONS = ("select", "parameters", "full", "without", "from_mark", "to_mark")
 
 
 class Record:
@@ -93,7 +93,7 @@ def left_undone(project: Project, request: Request) -> Request | None:
     if row.status == "succeeded":
         return None
     options = json.loads(row.options)
-    options["select"] = tuple(options["select"])
+    options |= {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
     options["parameters"] |= request.parameters
     options["only"] = frozenset(json.loads(row.undone)) if row.undone else None
     return replace(request, failed=False, **options)

@@ -26,12 +26,15 @@ class Request:
     """Narrows the selection to these names, which is how `failed` is carried out."""
     all_models: bool = False
     concurrency: int | None = None
+    without: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.failed and (self.select or self.full or self.backfill):
             raise ConfigError("--failed repeats the last run's selection and range. Give no other.")
         if self.full and self.backfill:
             raise ConfigError("--full reloads everything, --from and --to a range. Pick one.")
+        if self.without and not (self.full and self.select):
+            raise ConfigError("--without reloads a file load. Add -s with its name, and --full.")
         if self.concurrency is not None and self.concurrency < 1:
             raise ConfigError(f"The concurrency is {self.concurrency}. Give 1 or more.")
 

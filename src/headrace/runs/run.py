@@ -32,6 +32,7 @@ class Run:
             request.scope(project, tasks.run_id, self.result.started_at),
             full=request.full,
             backfill=request.backfill,
+            without=request.without,
             on_rows=watcher.read,
         )
         self.audit = Record(project, self.context.sessions, self.result)

@@ -27,6 +27,9 @@ class AzureStore(ObjectStore):
         self._hierarchical = self._account.hierarchical
         super().__init__(address, self._account.root)
 
+    def _server_and_folder(self) -> tuple[str, str]:
+        return self._account.url.partition("?")[0].partition("://")[2].rstrip("/"), self._root
+
     def _connect(self) -> AzureBlobFileSystem:
         return _Blobs(self._account, **UNCACHED)
 

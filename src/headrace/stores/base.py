@@ -1,5 +1,6 @@
 """What loads need from a place that keeps files."""
 
+import posixpath
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -56,6 +57,18 @@ class Store(ABC):
     def __init__(self, address: Address) -> None:
         self.address = address
         self._old_drafts: dict[str, list[str]] = {}
+
+    @property
+    def location(self) -> str:
+        """The same for every way of writing a URL to this folder. Contacts nothing."""
+        server, folder = self._server_and_folder()
+        return server + posixpath.normpath(f"/{folder.strip('/')}").rstrip("/")
+
+    def _server_and_folder(self) -> tuple[str, str]:
+        return f"{self.address.host}:{self.address.port}", self.address.path
+
+    def has_root(self) -> bool:
+        return self.stat("") is not None
 
     def check(self) -> None:
         """Raise unless the place can be reached and signed in to."""

@@ -19,6 +19,8 @@ _BLOCK_BYTES = 2**18
 
 
 class FtpStore(SessionStore[ftplib.FTP]):
+    usual_port = 21
+
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._settings = read_settings(address, _SETTINGS, _METHODS)
@@ -32,7 +34,7 @@ class FtpStore(SessionStore[ftplib.FTP]):
             session = _SecureFtp(context=ssl.create_default_context(cafile=setting("ca_file")))
         session.encoding = setting("encoding", "utf-8")
         try:
-            session.connect(address.host, address.port or 21, TIMEOUT_SECONDS)
+            session.connect(address.host, self._port, TIMEOUT_SECONDS)
             session.login(address.user, setting("password", address.password))
             if isinstance(session, ftplib.FTP_TLS):
                 session.prot_p()

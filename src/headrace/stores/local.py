@@ -19,6 +19,10 @@ class LocalStore(Store):
         super().__init__(address)
         self._root = Path(address.path).resolve()
 
+    @property
+    def location(self) -> str:
+        return self._root.as_posix().rstrip("/")
+
     @contextmanager
     def local_copy(self, path: str) -> Iterator[Path]:
         with self._doing("read", path):

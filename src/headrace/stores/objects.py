@@ -42,6 +42,10 @@ class ObjectStore(RemoteStore):
     def _files(self) -> AbstractFileSystem:
         return self._connect()
 
+    def has_root(self) -> bool:
+        """A folder here is only the start of its files' names, and goes with the last of them."""
+        return True
+
     def close(self) -> None:
         if files := self.__dict__.pop("_files", None):
             self._disconnect(files)

@@ -29,6 +29,9 @@ class S3Store(ObjectStore):
         super().__init__(address, join(address.host, address.path))
         self._settings = read_settings(address, _SETTINGS, _METHODS)
 
+    def _server_and_folder(self) -> tuple[str, str]:
+        return f"s3 {self._settings.get('endpoint_url', '').rstrip('/')}", self._root
+
     def _connect(self) -> S3FileSystem:
         setting = self._settings.get
         files = S3FileSystem(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from headrace.connections.address import Address
 from headrace.errors import HeadraceError
@@ -21,10 +21,19 @@ _IDLE_SECONDS = 30
 
 
 class SessionStore(RemoteStore, Generic[Session]):
+    usual_port: ClassVar[int]
+
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._open: Session | None = None
         self._last_used = 0.0
+
+    @property
+    def _port(self) -> int:
+        return self.address.port or self.usual_port
+
+    def _server_and_folder(self) -> tuple[str, str]:
+        return f"{self.address.user}@{self.address.host}:{self._port}", self.address.path
 
     def close(self) -> None:
         if self._open is not None:

@@ -22,6 +22,8 @@ _READS_AT_ONCE = 64
 
 
 class SftpStore(SessionStore[paramiko.SFTPClient]):
+    usual_port = 22
+
     def __init__(self, address: Address) -> None:
         super().__init__(address)
         self._settings = read_settings(address, _SETTINGS, _METHODS)
@@ -38,7 +40,7 @@ class SftpStore(SessionStore[paramiko.SFTPClient]):
         try:
             self._ssh.connect(
                 address.host,
-                address.port or 22,
+                self._port,
                 address.user or None,
                 password,
                 key,

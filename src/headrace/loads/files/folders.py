@@ -1,12 +1,10 @@
 """A connection as a place, so that two connections to one folder are known to share files."""
 
 import hashlib
-import posixpath
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from headrace.connections.address import Address
 from headrace.loads.context import Context
 from headrace.stores import Store, open_store
 
@@ -40,14 +38,8 @@ def open_folder(context: Context, connection: str, stack: ExitStack) -> Folder:
     label = connection.lower()
     if row and row.is_templated:  # each value of its parameters is another place
         label += f" {hashlib.sha256(row.resolve(context.scope).url.encode()).hexdigest()[:12]}"
-    return Folder(stack.enter_context(open_store(address)), label, root_of(address))
-
-
-def root_of(address: Address) -> str:
-    if address.scheme == "file":
-        return Path(address.path).resolve().as_posix().rstrip("/")
-    server = f"{address.scheme}://{address.user}@{address.host}:{address.port}"
-    return server + posixpath.normpath(f"/{address.path.strip('/')}").rstrip("/")
+    store = stack.enter_context(open_store(address))
+    return Folder(store, label, store.location)
 
 
 def digest_of(local: Path) -> str:

@@ -25,8 +25,7 @@ def load_files(job: Job, load: FileLoad) -> None:
         folder = open_folder(job.context, load.connection, stack)
         ledger = Ledger.read(job.warehouse, load.name, folder.label)
         found = find_files(load, job.context, folder, ledger.here, job.warehouse)
-        if not found and not ledger.rows:
-            job.result.notices.append(never_matched(load))
+        job.result.notices += filter(None, [never_matched(load, found, ledger.rows)])
         survey = Survey.settled(job, load, folder, ledger, found, afresh)
         if load.format == "binary":
             copy_files(survey)

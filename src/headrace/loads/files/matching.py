@@ -11,9 +11,10 @@ from headrace.control.exports import EXPORTS
 from headrace.control.files import GONE, KEPT, FileRow
 from headrace.databases.warehouse import Warehouse
 from headrace.errors import ConfigError, HeadraceError
+from headrace.expressions import has_expression
 from headrace.loads.context import Context
-from headrace.loads.files.folders import Folder, root_of
-from headrace.stores import Entry
+from headrace.loads.files.folders import Folder
+from headrace.stores import Entry, open_store
 from headrace.stores.paths import ANY_DEPTH, clean, has_wildcard, join, matches
 
 # Locks, unfinished transfers, and what Windows, Spark and Hadoop leave beside the data.
@@ -46,6 +47,11 @@ def find_files(
             for entry in entries
             if entry.path not in exact and not any(matches(bar, entry.path) for bar in globs)
         ]
+    elif ledger and not folder.store.has_root():
+        raise HeadraceError(
+            f"The folder of connection '{load.connection}' is not there, though files were loaded "
+            "from it. Mount or restore it, or correct the connection's URL."
+        )
     is_dated = LATEST in load.path
     is_due = not any(map(_was_removed(pattern), ledger)) if is_dated else load.required
     if is_due and not entries:
@@ -56,7 +62,13 @@ def find_files(
     return entries
 
 
-def never_matched(load: FileLoad) -> str:
+def never_matched(load: FileLoad, found: Sequence[Entry], ledger: Sequence[FileRow]) -> str | None:
+    """Says so if the path, as it is written now, has matched nothing."""
+    written = load.origin.cells.get("path", load.path)
+    if found or (ledger and has_expression(written)):
+        return None
+    if any(matches(at_most(written), row.path) for row in ledger):
+        return None
     return (
         f"'{load.path}' has never matched a file on connection '{load.connection}'. "
         "Check the path, which starts at the connection's folder."
@@ -136,6 +148,6 @@ def _outputs(
 
 def _seen_from(folder: Folder, context: Context, connection: str, path: str) -> Iterator[str]:
     """Another connection's path as this folder would name it, if it lies within."""
-    with suppress(HeadraceError):  # such as a connection whose variables are not set here
-        place = f"{root_of(context.address(connection))}/{path}"
-        yield from filter(None, [folder.path_of(place)])
+    # Such as a connection whose variables are not set here.
+    with suppress(HeadraceError), open_store(context.address(connection)) as store:
+        yield from filter(None, [folder.path_of(f"{store.location}/{path}")])

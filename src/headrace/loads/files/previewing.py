@@ -42,5 +42,4 @@ def preview(load: FileLoad, context: Context, warehouse: Warehouse | None) -> Pr
     except HeadraceError as error:
         return Preview(problem=explain(error))
     changed = [entry.path for entry in found if afresh or not ledger.vouches_for(entry)]
-    problem = None if found or ledger.rows else never_matched(load)
-    return Preview(changed, len(found) - len(changed), problem)
+    return Preview(changed, len(found) - len(changed), never_matched(load, found, ledger.rows))

@@ -11,6 +11,7 @@ from headrace.loads.files.ledger import Ledger
 from headrace.loads.files.survey import Survey
 from headrace.loads.files.taking import Taking
 from headrace.stores import Entry
+from headrace.stores.paths import matches
 
 
 def replace_all(survey: Survey) -> None:
@@ -53,7 +54,10 @@ def rebuild(survey: Survey) -> None:
         }
         replays: list[tuple[Entry, FileRow | None]] = []
         lost = []
+        unwanted = _unwanted(survey)
         for row in ledger.rows:
+            if row in unwanted:
+                continue
             if row in moved and moved[row] in waiting:
                 replays.append((waiting.pop(moved[row]), None))
             elif entry := _still_there(survey, row, waiting):
@@ -75,6 +79,23 @@ def rebuild(survey: Survey) -> None:
         taking.commit(replaces_all=survey.load.effective_mode == "replace")
 
 
+def _unwanted(survey: Survey) -> set[FileRow]:
+    """The deliveries that ``--without`` names. One that is still there would only load again."""
+    unwanted = set()
+    for pattern in survey.job.context.without:
+        if present := [path for path in survey.found if matches(pattern, path)]:
+            raise HeadraceError(f"--without names '{present[0]}'. Take it out of the folder first.")
+        named = {
+            row
+            for row in survey.ledger.rows
+            if any(matches(pattern, name) for name in (row.path, row.source, row.archived_as or ""))
+        }
+        if not named:
+            survey.job.result.notices.append(f"--without '{pattern}' names no file of this load.")
+        unwanted |= named
+    return unwanted
+
+
 def _still_there(survey: Survey, row: FileRow, waiting: dict[str, Entry]) -> Entry | None:
     """The file that this row's delivery has become."""
     if survey.ledger.latest.get(row.path) is not row:
@@ -83,9 +104,8 @@ def _still_there(survey: Survey, row: FileRow, waiting: dict[str, Entry]) -> Ent
         # The path may hold the date, and so no longer match what it once did.
         is_unmatched = row.state == KEPT and row.path not in survey.found
         return survey.folder.store.stat(row.path) if is_unmatched else None
-    if survey.ledger.vouches_for(entry) or (
-        row.state == KEPT and survey.load.on_change != "append"
-    ):
+    correctable = {"append": [], "replace": [KEPT, GONE]}.get(survey.load.on_change or "", [KEPT])
+    if survey.ledger.vouches_for(entry) or row.state in correctable:
         return entry
     with survey.folder.store.local_copy(row.path) as local:
         is_same = digest_of(local) == row.sha256
@@ -107,5 +127,5 @@ def _check_nothing_is_lost(survey: Survey, lost: Sequence[str]) -> None:
     else:
         raise HeadraceError(
             f"--full would lose the rows of {files}, of which no copy is left. Put the files "
-            f"back or, to do without their rows, drop {load.staged_table} first."
+            f"back or, to do without their rows, add --without '{lost[0]}' (or a glob)."
         )

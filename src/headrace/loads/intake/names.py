@@ -67,6 +67,13 @@ class Names:
     def __init__(self, known: Sequence[StagedColumn], rules: Sequence[ColumnRule]) -> None:
         self.source_names = {column.name: column.source_name for column in known}
         self._reserved = {_renamed(rule.rename) for rule in rules if rule.rename}
+        # A mask goes by the header, so another header's values would arrive unmasked.
+        masked = [rule.column for rule in rules if rule.mask]
+        self._shared = self._reserved - {
+            _renamed(rule.rename)
+            for rule in rules
+            if rule.rename and any(is_called(rule.column, column) for column in masked)
+        }
 
     def assign(self, source_names: Sequence[str], renames: Sequence[str | None]) -> list[str]:
         """Name columns that arrive together, and so must stay apart."""
@@ -74,6 +81,16 @@ class Names:
         for place, rename in enumerate(renames):
             if rename:
                 assigned[place] = _free_name(_renamed(rename), set(assigned.values()))
+        renamed = {name: source_names[place] for place, name in assigned.items()}
+        for place, source_name in enumerate(source_names):
+            if place not in assigned and (name := snake_case(source_name)) in self._reserved:
+                if name in renamed:
+                    raise HeadraceError(
+                        f"columns.csv renames '{renamed[name]}' to '{name}', but there is a column "
+                        f"'{source_name}' too. Rename that one as well, or pick another name."
+                    )
+                if name in self._shared and name not in assigned.values():
+                    assigned[place] = name  # the same column, under the header that it had before
         taken = {*assigned.values(), *self._reserved}
         for identity in (str, folded):
             unused: dict[str, list[str]] = {}

@@ -75,6 +75,15 @@ def describe_changes(old: Family, new: Family) -> Iterator[str]:
             yield f"{member.name}: the source no longer has {name}; its old values stay"
 
 
+def likely_renames(old: Family, new: Family) -> Iterator[tuple[str, str]]:
+    """A source name and a staged name, for each table that gained one column and lost another."""
+    for path, before in old.members.items():
+        member = new.members[path]
+        gained = [column for name, column in member.columns.items() if name not in before.columns]
+        if len(gained) == len(lost := member.undelivered - before.undelivered) == 1:
+            yield ".".join([*path, gained[0].source_name]), min(lost)
+
+
 def alter_tables(warehouse: Warehouse, old: Family, new: Family) -> None:
     for path, member in new.members.items():
         indexed = [ROW_ID, *(() if path else new.key)]

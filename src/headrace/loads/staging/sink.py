@@ -124,6 +124,11 @@ class _Commit:
                 new.note_change(warehouse, self.load_id)
             self.job.run_hook(self.job.load.after_sql)
             save_progress(changes)
+        self.job.result.notices += (
+            f"If '{source_name}' is {name} under a new name, rename it to {name} in columns.csv, "
+            f"and run: headrace load -s {self.job.load.name} --full"
+            for source_name, name in evolution.likely_renames(old, new)
+        )
         return changes
 
     def _meets_old_rows(self) -> bool:

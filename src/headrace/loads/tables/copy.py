@@ -58,13 +58,7 @@ def copy_rows(
             source=source.name if load.has_many_sources else None,
             **terms,
         )
-        changes = attempt.commit(delivery, save_progress)
-    if changes.repeated and not source.mark:
-        job.result.notices.append(
-            f"{changes.repeated:,} rows repeat another's key ({', '.join(source.key)}); the last "
-            "of each was kept. To keep them all, widen or clear key."
-        )
-    return changes
+        return attempt.commit(delivery, save_progress)
 
 
 def _counted(rows: Stream, attempt: Attempt) -> Iterator[pa.RecordBatch]:

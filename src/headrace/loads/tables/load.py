@@ -9,7 +9,7 @@ from headrace.config.work import CHANGE_TRACKING, TableLoad
 from headrace.control.watermarks import WATERMARKS, Watermark, read_watermark, save_watermark
 from headrace.databases.base import Selection
 from headrace.errors import HeadraceError
-from headrace.loads.job import Attempt, Job
+from headrace.loads.job import Attempt, Job, StaleProgressError
 from headrace.loads.tables.copy import copy_rows
 from headrace.loads.tables.ranges import first_range, is_large, read_range
 from headrace.loads.tables.source import TableSource
@@ -19,11 +19,15 @@ from headrace.loads.tables.window import Detail, Windows
 def load_table(job: Job, load: TableLoad) -> None:
     if job.context.backfill and not load.watermark_column:
         raise HeadraceError("--from and --to need a watermark_column. Leave this load out with -s.")
-    run = TableRun(job, load, define_table_load(job, load))
     # A name that matches nothing is tried as it is, which fails with the nearest one.
-    for connection in job.context.project.config.connection_names(load.connection) or [
-        load.connection
-    ]:
+    connections = job.context.project.config.connection_names(load.connection) or [load.connection]
+    try:
+        run = TableRun(job, load, define_table_load(job, load))
+    except StaleProgressError:
+        with job.context.database(connections[0]) as database:
+            TableSource.open(load, job.context, database)  # a mistyped name calls for no reload
+        raise
+    for connection in connections:
         while run.load_from(connection):
             pass
 

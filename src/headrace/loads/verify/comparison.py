@@ -22,6 +22,8 @@ class Comparison:
     changed_columns: list[str] = field(default_factory=list)
     newer: int = 0
     """Missing and changed rows with a later mark than any staged, which the next load brings."""
+    repeated: int = 0
+    """Source rows that staging leaves out, because a later one has the same key."""
     is_repaired: bool = False
     skipped: str | None = None
     """Why the load cannot be compared."""

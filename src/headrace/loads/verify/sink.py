@@ -73,7 +73,7 @@ class ComparingSink(Sink):
         if self.required_rows is not None:  # two reads, between which a row may have moved
             delivery = replace(delivery, is_unique=False)
         merge = Merge(warehouse, family, delivery, 0, utc_now(), rewrites_all=False)
-        merge.drop_repeated_keys(work)
+        self.found.repeated = merge.drop_repeated_keys(work)
         merge.pair(table, {(): work}, added=set())
         merge.find_gone(table, None, None)
         verdicts = Verdicts(warehouse, family, [c.column for c in columns], work, table)
