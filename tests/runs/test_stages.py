@@ -118,3 +118,20 @@ def test_loaded_files_are_archived_although_another_load_failed(shop):
     failing_load(shop)
     assert not (shop.root / "in/x.csv").exists()
     assert len(list((shop.root / "in/archive").rglob("*.csv"))) == 1
+
+
+@pytest.mark.parametrize("has_history", [False, True])
+def test_failed_repeats_a_run_that_never_reached_the_warehouse(shop, no_pauses, has_history):
+    shop.configure("tables", table("a"), table("b"), table("c"))
+    if has_history:
+        headrace.load("a", project=shop.root)
+    profile = shop.root / "dbt_project" / "profiles.yml"
+    reachable = profile.read_text()
+    shop.write("data/broken.duckdb", "not a database")
+    profile.write_text(reachable.replace("warehouse.duckdb", "broken.duckdb"))
+    assert statuses(failing_load(shop, "b")) == {"warehouse": "failed"}
+    profile.write_text(reachable)
+    again = headrace.load(failed=True, project=shop.root)
+    assert statuses(again) == {"b": "succeeded"}
+    said = shop.cli("load", "--failed").stdout
+    assert f"{again.run_id} of {again.started_at:%Y-%m-%d %H:%M:%S} UTC, succeeded" in said

@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 
 from headrace.connections.project import Project
+from headrace.control.runs import RunRow
 from headrace.errors import ConfigError
 from headrace.flows.api import answers, known_api
 from headrace.runs.execution import execute
 from headrace.runs.outcome import RunResult
 from headrace.runs.plan import make_plan
-from headrace.runs.record import left_undone
+from headrace.runs.record import latest_run, left_undone
 from headrace.runs.request import Request
 from headrace.runs.run import Run
 from headrace.runs.tasks import Tasks, Watcher
@@ -26,9 +27,9 @@ def launch_plan(
 ) -> RunResult:
     """Run the project's config. Raises ConfigError, or RunFailedError with the result."""
     if request.failed:
-        if (unfinished := left_undone(project, request)) is None:
-            return nothing_to_do(request)
-        request = unfinished
+        if (last := latest_run(project)).status == "succeeded":
+            return nothing_to_do(request, last)
+        request = left_undone(last, request)
     plan = make_plan(project, request)
     return launch(
         project,
@@ -79,6 +80,7 @@ def launch(
         return run_as_flow(project, request, conduct, api, dask)
 
 
-def nothing_to_do(request: Request) -> RunResult:
-    notices = ["The last run left nothing undone."]
+def nothing_to_do(request: Request, last: RunRow) -> RunResult:
+    which = f"{last.run_id} of {last.started_at:%Y-%m-%d %H:%M:%S} UTC"
+    notices = [f"The last run, {which}, succeeded and left nothing undone."]
     return RunResult("", request.title, datetime.now(UTC), "succeeded", notices=notices)

@@ -17,6 +17,7 @@ from headrace.expressions import to_json
 from headrace.loads.sessions import Sessions
 from headrace.runs.outcome import RunResult, causes
 from headrace.runs.request import Request
+from headrace.runs.unrecorded import forget_unrecorded, note_unrecorded, unrecorded_run
 
 _REPEATED_OPTIONS = ("select", "parameters", "full", "without", "from_mark", "to_mark")
 
@@ -29,6 +30,7 @@ class Record:
         self._alive = ExitStack()
         self._writing = threading.Lock()
         self._is_open = False
+        self._unrecorded: RunRow | None = None
 
     def open(self, request: Request) -> None:
         run_id = self._result.run_id
@@ -45,6 +47,9 @@ class Record:
             undone=None,
             error=None,
         )
+        if is_repeatable := request.command in ("run", "load"):
+            undone = None if request.only is None else json.dumps(sorted(request.only))
+            self._unrecorded = replace(row, status="failed", undone=undone)
         with ExitStack() as stack:
             warehouse = stack.enter_context(self._sessions.warehouse())
             # A flow run that Prefect tries again keeps its id.
@@ -53,6 +58,8 @@ class Record:
             stack.enter_context(locked(warehouse, run_lock(run_id), timedelta()))
             RUNS.insert(warehouse, row)
             self._is_open = True
+            if is_repeatable:
+                forget_unrecorded(self._project)
             # DuckDB has one command at a time, and dbt needs its connections closed.
             if self._project.warehouse.scheme != "duckdb":
                 self._alive = stack.pop_all()
@@ -68,6 +75,8 @@ class Record:
                 # When this run began, the server may not have seen an earlier one's end yet.
                 with self._sessions.warehouse() as warehouse:
                     mark_killed_runs(warehouse)
+            elif self._unrecorded:
+                note_unrecorded(self._project, self._unrecorded)
 
     def _update(self, **changes: object) -> None:
         def write() -> None:
@@ -81,17 +90,20 @@ class Record:
             write()
 
 
-def left_undone(project: Project, request: Request) -> Request | None:
-    """The last run's request, narrowed to its unfinished work. None if that run succeeded."""
-    row = None
+def latest_run(project: Project) -> RunRow:
+    """The last `run` or `load`, also if it never reached the warehouse."""
+    rows = [unrecorded_run(project)]
     with Sessions(project) as sessions:
         if sessions.has_progress():
             with sessions.warehouse() as warehouse:
-                row = last_run(warehouse, project.name)
-    if row is None:
+                rows.append(last_run(warehouse, project.name))
+    if not any(rows):
         raise ConfigError("There is no earlier run to finish. Leave out --failed.")
-    if row.status == "succeeded":
-        return None
+    return max(filter(None, rows), key=lambda row: row.started_at)
+
+
+def left_undone(row: RunRow, request: Request) -> Request:
+    """That run's request, narrowed to its unfinished work."""
     options = json.loads(row.options)
     options |= {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
     options["parameters"] |= request.parameters
