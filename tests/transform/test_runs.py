@@ -1,11 +1,14 @@
 """`run` builds and tests what needs it, and nothing else."""
 
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 import headrace
+from tests.fixtures.runs import eventually, start_headrace
 from tests.fixtures.transform import statuses
 
 
@@ -85,3 +88,20 @@ def test_of_a_hundred_loads_only_the_changed_one_is_built(dbt_sandbox):
     assert statuses(result) == {"det_t7": "succeeded", "edw_t7": "succeeded"}
     assert len(statuses(result, "test")) == 4
     assert dbt_sandbox.rows("select qty from edw.edw_t7") == [(6,)]
+
+
+def test_what_ctrl_c_cuts_short_is_skipped_and_not_failed(shop):
+    endless = "select 1 from range(1000000000000) where md5(range::varchar) = ''"
+    shop.write("dbt_project/tests/slow.sql", "-- {{ ref('det_sale') }}\n" + endless)
+    process = start_headrace(shop, "run")
+    try:
+        eventually(lambda: list(shop.root.glob("dbt_project/target/run/*/tests/slow.sql")))
+        time.sleep(1)  # the query starts just after its file is written
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=60)[0]
+    finally:
+        process.kill()
+    assert (process.returncode, "Run interrupted" in said) == (1, True)
+    assert [line for line in said.splitlines() if " failed: " in line] == [
+        "run failed: Stopped by Ctrl-C."
+    ]

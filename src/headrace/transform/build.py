@@ -88,7 +88,9 @@ def _build(
         if not (node := plan.graph.get(node_id)) or not node.is_run:
             return
         status, message = _STATUSES.get(outcome.status, "failed"), ""
-        if status == "skipped":
+        if context.stop.reason and outcome.status in ("error", "skipped"):
+            status, message = "skipped", context.stop.reason  # its query was cancelled
+        elif status == "skipped":
             message = _why_skipped(node_id, plan.graph, dict(results))
         elif status != "succeeded":
             message = redact(outcome.message.strip())
