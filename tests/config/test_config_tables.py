@@ -105,3 +105,12 @@ def test_every_mistake_is_listed_and_nothing_is_touched(sandbox):
 def test_a_row_for_the_target_wins(sandbox):
     config = read(sandbox, connections="name,url,target\nlake,here,test\nlake,there,\n")
     assert config.connection("Lake").url == "here"
+
+
+@pytest.mark.parametrize(
+    ("written", "zone"),
+    [("GMT Standard Time", "Europe/London"), ("tokyo standard time", "Asia/Tokyo"), ("UTC", "UTC")],
+)
+def test_a_time_zone_may_have_its_windows_name(sandbox, written, zone):
+    config = read(sandbox, schedules=f"name,cron,timezone\na,0 6 * * *,{written}\n")
+    assert config.schedules[0].timezone == zone

@@ -129,9 +129,7 @@ def json_value(text: str) -> Any:
 
 
 def time_zone(text: str) -> str:
-    from zoneinfo import ZoneInfo, available_timezones
+    """The IANA name, also of a zone that is given by its Windows name."""
+    from headrace.expressions.zones import zone_named
 
-    try:
-        return ZoneInfo(text).key
-    except (KeyError, ValueError, OSError):
-        raise ValueError(suggest(text, sorted(available_timezones()))) from None
+    return zone_named(text).key

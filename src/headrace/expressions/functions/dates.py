@@ -3,12 +3,11 @@
 from calendar import monthrange
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, available_timezones
 
 from headrace.errors import suggest
 from headrace.expressions.functions.registry import function
 from headrace.expressions.timestamps import US, Timestamp
-from headrace.expressions.values import find_key
+from headrace.expressions.zones import zone_named
 
 _UNITS = ("Second", "Minute", "Hour", "Day", "Week", "Month", "Year")
 
@@ -109,7 +108,7 @@ def ticks(when: Timestamp) -> int:
 
 @function("convertTimeZone")
 def convert_time_zone(when: Timestamp, source: str, target: str, pattern: str = "o") -> str:
-    time, source_zone, target_zone = when.time, _zone(source), _zone(target)
+    time, source_zone, target_zone = when.time, zone_named(source), zone_named(target)
     if time.tzinfo is None:
         # .NET takes an hour that occurs twice as standard time, which is its second occurrence.
         time = time.replace(tzinfo=source_zone, fold=1)
@@ -131,15 +130,3 @@ def convert_to_utc(when: Timestamp, source: str, pattern: str = "o") -> str:
 
 def _now() -> Timestamp:
     return Timestamp(datetime.now(UTC))
-
-
-def _zone(name: str) -> ZoneInfo:
-    """A zone by its Windows name, or by its IANA name."""
-    from babel.core import get_global
-
-    windows = get_global("windows_zone_mapping")
-    if key := find_key(windows, name):
-        return ZoneInfo(windows[key])
-    if name not in available_timezones():
-        raise ValueError(f"'{name}' is not a time zone. {suggest(name, windows)}")
-    return ZoneInfo(name)
