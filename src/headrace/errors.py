@@ -37,6 +37,16 @@ def suggest(found: str, valid: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else '.'}"
 
 
+def once_each(messages: Iterable[tuple[str, str]], most: int = 10) -> Iterator[tuple[str, str]]:
+    """From pairs of a name and a message, each message once, after the names that it is about."""
+    about: dict[str, dict[str, None]] = {}
+    for name, message in messages:
+        about.setdefault(message, {})[name] = None
+    for message, names in about.items():
+        others = f" and {len(names) - most:,} more" * (len(names) > most)
+        yield ", ".join(sorted(names)[:most]) + others, message
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional library into the way to install it."""

@@ -95,7 +95,7 @@ def test_awkward_names_build_and_pass_the_linter(post):
     for model in (post.root / "dbt_project" / "models").rglob("*.sql"):
         model.write_bytes(model.read_bytes().partition(b"\n")[2])
     post.write("dbt_project/models/untidy.sql", "SELECT 1 as one\n")
-    (problem,) = lint_models(Project.open(post.root))
+    (problem,) = lint_models(Project.open(post.root)).problems
     assert "untidy.sql:1: Keywords must be lower case" in problem
 
 

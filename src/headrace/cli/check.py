@@ -40,6 +40,10 @@ def command(
             say()
         for problem in result.problems:
             say(problem, "red")
+        if result.untidy_models:
+            files = " ".join(f'"{file}"' if " " in file else file for file in result.untidy_models)
+            say("Findings of style do not stop a run, and --no-lint leaves them out.")
+            say(f"To mend most of them, in the project's folder: sqlfluff fix {files}")
         if not result.problems:
             say(f"No problem found for target '{result.target}'.", "green")
     sys.exit(1 if result.problems else 0)

@@ -7,6 +7,7 @@ from textwrap import indent
 
 from headrace.cli.progress import Progress
 from headrace.cli.shared import print_json, print_table, say
+from headrace.errors import once_each
 from headrace.runs.outcome import Outcome, RunFailedError, RunResult
 from headrace.runs.tasks import Watcher
 
@@ -48,19 +49,13 @@ def print_result(result: RunResult) -> None:
         used = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
         print_table([header[at] for at in used], [[row[at] for at in used] for row in rows])
         say()
-    remarks: dict[str, list[str]] = {}
-    for outcome in result.outcomes:
-        if outcome.status != "skipped" or outcome in listed:
-            for remark in outcome.remarks:
-                remarks.setdefault(remark, []).append(outcome.name)
-    for remark, names in remarks.items():
-        others = f" and {len(names) - 3} more" * (len(names) > 3)
-        say(f"{', '.join(names[:3])}{others}: {remark}", "yellow")
+    shown = [each for each in result.outcomes if each.status != "skipped" or each in listed]
+    for names, remark in once_each(((e.name, r) for e in shown for r in e.remarks), most=3):
+        say(f"{names}: {remark}", "yellow")
     for notice in result.notices:
         say(notice, "yellow")
-    for outcome in result.failures:
-        for error in outcome.errors:
-            say(f"{outcome.name} failed: {indent(error, '  ').lstrip()}", "red")
+    for names, error in once_each((e.name, error) for e in result.failures for error in e.errors):
+        say(f"{names} failed: {indent(error, '  ').lstrip()}", "red")
     if result.run_id:
         say(_closing_line(result), "red" if result.failures else "green")
     if result.url:

@@ -11,6 +11,7 @@ from headrace.cli.shared import (
     select_option,
 )
 from headrace.commands.status import LoadStatus, status
+from headrace.errors import once_each
 
 
 @click.command("status")
@@ -30,8 +31,8 @@ def command(select: tuple[str, ...], as_json: bool, project: Path, target: str |
     for load in loads:
         for change in load.schema_changes:
             say(f"{load.name}, {load.schema_changed_at:%Y-%m-%d}: {change}", "yellow")
-        for error in load.errors:
-            say(f"{load.name} failed: {error}", "red")
+    for names, error in once_each((load.name, error) for load in loads for error in load.errors):
+        say(f"{names} failed: {error}", "red")
 
 
 def _row(load: LoadStatus) -> list[object]:

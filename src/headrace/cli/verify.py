@@ -12,6 +12,7 @@ from headrace.cli.shared import (
     say,
     select_option,
 )
+from headrace.errors import once_each
 
 if TYPE_CHECKING:
     from headrace.loads.verify import Comparison
@@ -42,6 +43,8 @@ def command(as_json: bool, **options: Any) -> None:
     else:
         header = ["load", "connection", "rows", "missing", "extra", "changed", "result"]
         print_table(header, map(_summary, found))
+        for names, error in once_each((one.load, one.error) for one in found if one.error):
+            say(f"\n{names}: {error}", "red")
         for comparison in found:
             _print_details(comparison)
         if any(one.differences and not one.is_repaired for one in found):
@@ -59,8 +62,6 @@ def _summary(one: "Comparison") -> list[object]:
 
 
 def _print_details(one: "Comparison") -> None:
-    if one.error:
-        say(f"\n{one.load}: {one.error}", "red")
     kinds = {
         "missing from staging": one.missing,
         "no longer in the source": one.extra,

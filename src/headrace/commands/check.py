@@ -9,7 +9,7 @@ from headrace.commands.opening import opened
 from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
 from headrace.config.work import FileLoad, Load, Step, TableLoad, Work
 from headrace.connections.redaction import explain
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, once_each
 from headrace.loads.context import Context, LoadResult
 from headrace.loads.job import Job
 from headrace.loads.tables.load import define_table_load
@@ -18,6 +18,9 @@ from headrace.runs.needs import needs_of
 from headrace.runs.plan import make_plan
 from headrace.runs.request import Request, selectors
 from headrace.stores import open_store
+
+_Errors = list[tuple[str, str]]
+"""Each after the name of the work that met it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class CheckResult:
     target: str
     planned: list[Planned] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    untidy_models: list[str] = field(default_factory=list)
+    """The files whose problems are all of style, which does not stop a run."""
 
 
 def check(
@@ -51,23 +56,26 @@ def check(
         request = Request("run", select=selectors(select), parameters=parameters or {})
         plan = make_plan(context.project, request)
         result = CheckResult(context.project.target)
-        with _noting(result, "warehouse"):
+        errors: _Errors = []
+        with _noting(errors, "warehouse"):
             context.sessions.has_progress()
-        if result.problems:
-            return result
-        for work in plan.work:
-            with _noting(result, work.name):
-                _check_work(work, context, result)
-        if lint:
+        has_warehouse = not errors
+        for work in plan.work if has_warehouse else ():
+            with _noting(errors, work.name):
+                _check_work(work, context, result, errors)
+        if lint and has_warehouse:
             from headrace.transform.lint import lint_models
 
             context.sessions.disconnect()
-            with _noting(result, "dbt"):
-                result.problems += lint_models(context.project)
+            with _noting(errors, "dbt"):
+                found = lint_models(context.project)
+                result.problems += found.problems
+                result.untidy_models = found.untidy
+    result.problems[:0] = [f"{names}: {error}" for names, error in once_each(errors)]
     return result
 
 
-def _check_work(work: Work, context: Context, result: CheckResult) -> None:
+def _check_work(work: Work, context: Context, result: CheckResult, errors: _Errors) -> None:
     def plan(action: str, note: str = "") -> None:
         result.planned.append(Planned(work.name, work.stage, action, note))
 
@@ -86,7 +94,7 @@ def _check_work(work: Work, context: Context, result: CheckResult) -> None:
             with context.warehouse() as session:
                 define_table_load(Job(work, context, session, LoadResult(work.name)), work)
         for connection in context.project.config.connection_names(work.connection):
-            with _noting(result, work.name):
+            with _noting(errors, work.name):
                 plan(*preview_table(work, connection, context))
     elif isinstance(work, FileLoad):
         from headrace.loads.files import preview
@@ -119,8 +127,8 @@ def _try_connection(name: str, context: Context) -> None:
 
 
 @contextmanager
-def _noting(result: CheckResult, name: str) -> Iterator[None]:
+def _noting(errors: _Errors, name: str) -> Iterator[None]:
     try:
         yield
     except (HeadraceError, OSError) as error:
-        result.problems.append(f"{name}: {explain(error)}")
+        errors.append((name, explain(error)))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, once_each
 
 Status = Literal["succeeded", "failed", "skipped"]
 
@@ -76,7 +76,8 @@ class RunResult:
 
 
 def causes(outcomes: list[Outcome]) -> str:
-    return "\n".join(f"{each.name}: {error}" for each in outcomes for error in each.errors)
+    met = ((each.name, error) for each in outcomes for error in each.errors)
+    return "\n".join(f"{names}: {error}" for names, error in once_each(met))
 
 
 class RunFailedError(HeadraceError):

@@ -1,5 +1,6 @@
 """Lints a project's models with sqlfluff, leaving no file behind."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,10 +11,19 @@ from headrace.transform.layout import Layout, relative_path
 from headrace.transform.stamps import is_edited
 
 _DIALECTS = {"duckdb": "duckdb", "postgresql": "postgres", "mssql": "tsql"}
+_NOT_STYLE = ("TMP", "LXR", "PRS")  # it does not compile, or does not parse
 
 
-def lint_models(project: Project) -> list[str]:
-    """Each problem as ``file:line: what``. Call it with no connection open to a DuckDB warehouse.
+@dataclass(frozen=True)
+class Lint:
+    problems: list[str] = field(default_factory=list)
+    """Each as ``file:line: what``."""
+    untidy: list[str] = field(default_factory=list)
+    """The files whose problems are all of style."""
+
+
+def lint_models(project: Project) -> Lint:
+    """Call it with no connection open to a DuckDB warehouse.
 
     Style counts only where the dbt project has a .sqlfluff. Models that are still as `generate`
     wrote them are passed over.
@@ -21,7 +31,7 @@ def lint_models(project: Project) -> list[str]:
     layout = Layout(project.profile.dbt_folder)
     models = [p for p in layout.files("model-paths") if p.suffix == ".sql" and is_edited(p)]
     if not models:
-        return []
+        return Lint()
     with TemporaryDirectory() as scratch:
         variables = {"DBT_TARGET_PATH": scratch, "DBT_LOG_PATH": scratch}
         if project.warehouse.scheme == "duckdb" and not Path(project.warehouse.path).exists():
@@ -29,10 +39,10 @@ def lint_models(project: Project) -> list[str]:
             Path(scratch, "data").mkdir()
             variables["HEADRACE_PROJECT"] = scratch
         with dbt_surroundings(project, variables):
-            return list(dict.fromkeys(map(redact, _lint(project, models))))
+            return _lint(project, models)
 
 
-def _lint(project: Project, models: list[Path]) -> list[str]:
+def _lint(project: Project, models: list[Path]) -> Lint:
     from sqlfluff.core import FluffConfig, Linter, SQLBaseError
     from sqlfluff.core.errors import SQLFluffUserError
     from sqlfluff_templater_dbt.templater import DbtTemplater
@@ -49,11 +59,13 @@ def _lint(project: Project, models: list[Path]) -> list[str]:
             config.set_value(["templater", "dbt", name], str(value))
         result = Linter(config=config).lint_paths(tuple(map(str, models)))
     except (SQLBaseError, SQLFluffUserError) as error:
-        return [f"{profile.dbt_folder.name}: {error}"]
-    return [
-        f"{relative_path(Path(record['filepath']), project.root)}:{found['start_line_no']}: "
-        f"{found['description']} ({found['code']})"
-        for record in result.as_records()
-        for found in record["violations"]
-        if not found["warning"]
-    ]
+        return Lint([redact(f"{profile.dbt_folder.name}: {error}")])
+    lint = Lint()
+    for record in result.as_records():
+        file = relative_path(Path(record["filepath"]), project.root)
+        found = [each for each in record["violations"] if not each["warning"]]
+        lines = (f"{file}:{f['start_line_no']}: {f['description']} ({f['code']})" for f in found)
+        lint.problems.extend(dict.fromkeys(map(redact, lines)))
+        if found and not any(each["code"] in _NOT_STYLE for each in found):
+            lint.untidy.append(file.as_posix())
+    return lint
