@@ -15,7 +15,8 @@ from headrace.cli.shared import json_option, parameter_option, print_json, proje
 def command(as_json: bool, **options: Any) -> None:
     """Propose config rows for a database's tables or a folder's files.
 
-    The rows are printed as CSV, and any notes to standard error.
+    The rows are printed as CSV, in the columns of the project's own table. Notes go to
+    standard error.
     """
     from headrace.commands.discover import discover
 
@@ -24,10 +25,9 @@ def command(as_json: bool, **options: Any) -> None:
         print_json(found)
         return
     if found.rows:
-        columns = dict.fromkeys(column for row in found.rows for column in row)
-        writer = csv.DictWriter(text := io.StringIO(), list(columns), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(found.rows)
+        writer = csv.writer(text := io.StringIO(), delimiter=found.separator, lineterminator="\n")
+        writer.writerow(found.columns)
+        writer.writerows([row.get(name) for name in found.columns] for row in found.rows)
         click.echo(text.getvalue().encode(), nl=False)  # UTF-8 whatever the console's code page
     ending = f"Add the rows that you want to config_tables/{found.config_table}.csv."
     for note in [*found.notes, ending if found.rows else "Nothing was found that has no load yet."]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.commands.opening import opened
+from headrace.config.header import load_table_header
+from headrace.config.tables import FOLDER
 from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
 from headrace.errors import ConfigError
 
@@ -15,6 +17,9 @@ class Discovery:
     """``tables`` or ``files``."""
     rows: list[dict[str, str]]
     notes: list[str]
+    columns: list[str]
+    """Those of the project's table in its order, then any more that the rows need."""
+    separator: str
 
 
 def discover(
@@ -32,9 +37,22 @@ def discover(
         if address.scheme in FILE_SCHEMES:
             from headrace.loads.discover_files import discover_files
 
-            return Discovery("files", discover_files(address.name, context), [])
+            return _fitted(context.project.root, "files", discover_files(address.name, context), [])
         from headrace.loads.discover_tables import discover_tables
 
         found = discover_tables(address.name, context)
     rows = [proposal.row for proposal in found if proposal.row]
-    return Discovery("tables", rows, [proposal.note for proposal in found if proposal.note])
+    notes = [proposal.note for proposal in found if proposal.note]
+    return _fitted(context.project.root, "tables", rows, notes)
+
+
+def _fitted(root: Path, table: str, rows: list[dict[str, str]], notes: list[str]) -> Discovery:
+    header, separator = load_table_header(root, table)
+    needed = dict.fromkeys(name for row in rows for name in row if row[name] or not header)
+    lacking = [name for name in needed if name not in header]
+    if header and lacking:
+        notes.append(
+            f"{FOLDER}/{table}.csv lacks {' and '.join(lacking)}. "
+            f"Add '{separator.join(['', *lacking])}' to the end of its header."
+        )
+    return Discovery(table, rows, notes, header + lacking, separator)
