@@ -100,7 +100,10 @@ def test_a_link_to_another_host_gets_no_token(sandbox, web_server, other_web_ser
         ("offset", [ITEMS], "page 2 repeats an earlier one"),
         ("next_link", [{"data": ITEMS, "next": "?a=1"}], "page 3 repeats an earlier one"),
         ("next_link", [{"data": ITEMS, "next": "?a=1"}, Reply(status=400)], "answered 400"),
-        ("offset", [{"data": ITEMS}, {"error": "quota"}], "has no 'data'"),
+        ("offset", [{"data": ITEMS}, {"error": "quota"}], '{"error": "quota"}'),
+        ("offset", [{"data": ITEMS}, {"data": None, "errors": ["quota"]}], "Page 2: "),
+        ("next_link", [{"data": [], "error": "quota"}], "quota"),
+        ("next_link", [{"errors": [{"message": "quota"}]}], "quota"),
         ("offset", [b"<html>Sign in</html>"], "did not answer with JSON"),
         ("offset", [{"a": ITEMS, "b": ITEMS}], "holds a and b. Set 'records'"),
         ("cursor nxt", [{"data": ITEMS, "next_cursor": "x"}], "but has next_cursor"),
@@ -175,3 +178,31 @@ def test_a_mistyped_paging_is_a_config_error(sandbox, configure, paging, message
     configure(paging=paging)
     with pytest.raises(headrace.ConfigError, match=message):
         sandbox.try_load("items")
+
+
+@pytest.mark.parametrize("records", ["", "data"])
+@pytest.mark.parametrize("good_pages", [0, 2])
+@pytest.mark.parametrize("status", [200, 500])
+def test_an_error_reply_is_shown_with_its_page(
+    sandbox, web_server, configure, status, good_pages, records
+):
+    configure(paging="offset", records=records)
+    body = {"error": "quota of a-long-token", "trace": "x" * 9000}
+    good = [{"data": [item]} for item in ITEMS[:good_pages]]
+    web_server.in_turn("/v1/items", *good, Reply(body, status, {"Retry-After": "0"}))
+    (error,) = sandbox.try_load("items").errors
+    assert error.startswith(f"Page {good_pages + 1}: ") and '{"error": "quota of ***"' in error
+    assert "'records'" not in error and len(error) < 600
+
+
+def test_a_wrong_records_setting_shows_no_record(sandbox, web_server, configure):
+    configure(paging="none", records="dta")
+    web_server.routes["/v1/items"] = {"data": [{"name": "Ada"}]}
+    (error,) = sandbox.try_load("items").errors
+    assert "Did you mean 'data'?" in error and "Ada" not in error
+
+
+def test_an_api_may_say_that_it_has_no_error(sandbox, web_server, configure):
+    configure(paging="offset")
+    web_server.in_turn("/v1/items", *({"data": data, "error": "OK"} for data in (ITEMS, [])))
+    assert sandbox.load("items").rows_written == 5

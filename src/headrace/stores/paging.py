@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -13,10 +13,12 @@ import httpx
 
 from headrace.config.paging import Paging
 from headrace.errors import HeadraceError
-from headrace.stores.web import StatusError, WebClient, shown, with_query
+from headrace.stores.web import StatusError, WebClient, excerpt, shown, with_query
 
 MAX_PAGE_BYTES = 50 * 2**20
 MAX_PAGES = 1_000_000
+ERROR_FIELDS = ("error", "errors")
+_NO_ERROR = ("ok", "none", "no", "false", "null", "0", "success")
 
 _USUAL_LINKS = (
     *("@odata.nextLink", "odata.nextLink", "nextLink", "next_link", "next", "next_url"),
@@ -52,8 +54,8 @@ def read_pages(
     """Every page in turn. It raises rather than end early, or go round in a circle."""
 
     def records_at(url: httpx.URL) -> list[Any] | None:
-        with suppress(StatusError):
-            return records_of(_parse(*_fetch(web, method, url, request)))
+        with suppress(StatusError), naming_page(1):
+            return _page(1, *_fetch(web, method, url, request), records_of).records
         return None
 
     is_counted = paging.kind in ("offset", "page")
@@ -68,13 +70,13 @@ def read_pages(
     url = with_query(first, {paging.parameter: str(position)}) if is_counted else first
     for number in count(1):
         try:
-            content, response = _fetch(web, method, url, request)
+            with naming_page(number):
+                content, response = _fetch(web, method, url, request)
+                page = _page(number, content, response, records_of)
         except StatusError as error:
             if paging.kind == "page" and error.status == 404 and number > 1:
                 return  # how some frameworks answer for the page after the last
             raise
-        document = _parse(content, response)
-        page = Page(number, content, document, records_of(document))
         identity = sha256(repr(page.records if is_counted else str(url)).encode()).digest()
         if identity in seen and paging.kind == "cursor" and not page.records:
             return  # a feed answers its end with the same cursor again
@@ -95,6 +97,15 @@ def read_pages(
             url = with_query(first, {paging.parameter: onward})
 
 
+@contextmanager
+def naming_page(number: int) -> Iterator[None]:
+    try:
+        yield
+    except HeadraceError as error:
+        error.args = (f"Page {number}: {error}",)  # in place, so that it keeps its kind and status
+        raise
+
+
 def member(document: Any, path: str, default: Any = None) -> Any:
     """The value at a dotted path, in any letter case. A name may itself hold dots."""
     if not path:
@@ -105,6 +116,34 @@ def member(document: Any, path: str, default: Any = None) -> Any:
         return default
     name = max(fitting, key=lambda name: (len(name), path.startswith(name)))
     return member(document[name], path[len(name) + 1 :], default)
+
+
+def _page(
+    number: int, content: bytes, response: httpx.Response, records_of: Callable[[Any], list[Any]]
+) -> Page:
+    """Some APIs answer 200 with an error, which must not pass for the end of the records."""
+    document = _parse(content, response)
+    errors = [member(document, name) for name in ERROR_FIELDS]
+    states_error = any(error and str(error).lower() not in _NO_ERROR for error in errors)
+    remedy = "Run it again once the API answers with records."
+    try:
+        if (records := records_of(document)) or not states_error:
+            return Page(number, content, document, records)
+    except HeadraceError as error:
+        if not states_error and _holds_records(document):
+            raise  # a setting is at fault, and the records may hold what is to be masked
+        if not states_error and number == 1:
+            remedy = f"If that is not an error: {error}"
+    body = excerpt(content[:4096].decode(errors="replace"))
+    raise HeadraceError(
+        f"{shown(response.url)} answered {response.status_code} with no records: {body}\n{remedy}"
+    )
+
+
+def _holds_records(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_records, value.values()))
+    return isinstance(value, list) and bool(value)
 
 
 def _usual_link(document: Any, response: httpx.Response) -> str | None:

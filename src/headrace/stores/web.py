@@ -195,8 +195,7 @@ class WebClient:
         status = response.status_code
         if status < 400:
             return
-        start = next(response.iter_text(4096), "")
-        said = " ".join(redact(start).split())[:300]
+        said = excerpt(next(response.iter_text(4096), ""))
         message = f"{self._where(response.url)} answered {status} {response.reason_phrase}"
         message += f": {said}" if said else "."
         if status in (401, 403):
@@ -221,6 +220,11 @@ class WebClient:
 def shown(url: httpx.URL) -> str:
     """A URL for messages: without its query, which may hold a signature."""
     return redact(f"{url.scheme}://{url.netloc.decode()}{url.path}")
+
+
+def excerpt(body: str) -> str:
+    """The start of a reply, for messages."""
+    return " ".join(redact(body).split())[:300]
 
 
 def with_query(url: httpx.URL, params: Mapping[str, str]) -> httpx.URL:

@@ -20,7 +20,7 @@ from headrace.loads.rest.window import GreatestMark
 from headrace.loads.tables.marks import is_before
 from headrace.scratch import scratch_folder
 from headrace.stores.http import url_below
-from headrace.stores.paging import Page, read_pages
+from headrace.stores.paging import Page, naming_page, read_pages
 from headrace.stores.web import WebClient, with_query
 
 
@@ -53,10 +53,8 @@ class _RestLoad:
                     Reading(job, load, self._attempt, self._afresh, options)
                 )
             page_file.write_bytes(page.content)
-            try:
+            with naming_page(page.number):
                 reading.add(page_file, load.path.partition("?")[0])
-            except HeadraceError as error:
-                raise type(error)(f"Page {page.number}: {error}") from None
             if load.watermark_column:
                 greatest.see(page.records)
         resume_from = greatest.resume_from() if reading else since

@@ -10,6 +10,7 @@ from headrace.formats.nested.documents import (
     leaves,
     stated_keys,
 )
+from headrace.stores.paging import ERROR_FIELDS
 
 
 class Records:
@@ -29,6 +30,8 @@ class Records:
 
 
 def _evident(document: Any) -> tuple[str, ...] | None:
+    if isinstance(document, dict):  # a list of errors is not the records, unless stated
+        document = {key: v for key, v in document.items() if key.lower() not in ERROR_FIELDS}
     arrays = {keys: value for keys, value in leaves(document) if isinstance(value, list)}
     full = [keys for keys, array in arrays.items() if array]
     if not full and (arrays or not document):
