@@ -27,11 +27,10 @@ def command(first_row: bool, as_json: bool, **options: Any) -> None:
     """
     from headrace.commands.lookup import lookup
 
-    found = lookup(**options)
+    found = lookup(first_row=first_row, **options)
     if as_json:
         click.echo(to_json({"firstRow": found.first_row} if first_row else found.output))
         return
-    rows = found.records[:1] if first_row else found.records
     columns = found.columns
-    print_table(columns, ([to_text(row.get(name)) for name in columns] for row in rows))
+    print_table(columns, ([to_text(row.get(name)) for name in columns] for row in found.records))
     say(f"{len(found.rows):,} row{'s' * (len(found.rows) != 1)}")

@@ -17,6 +17,7 @@ def lookup(
     source: str,
     arguments: Arguments | None = None,
     *,
+    first_row: bool = False,
     parameters: Mapping[str, object] | None = None,
     project: str | Path = ".",
     target: str | None = None,
@@ -28,4 +29,6 @@ def lookup(
     opened = Project.open(project, target)
     scope = Request("lookup", parameters=parameters or {}).scope(opened, "", datetime.now(UTC))
     with Sessions(opened) as sessions:
-        return look_up(Context(opened, sessions, scope=scope), connection, source, arguments)
+        context = Context(opened, sessions, scope=scope)
+        found = look_up(context, connection, source, arguments, first_only=first_row)
+    return Lookup(found.content[:1]) if first_row else found

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from headrace import formats
 from headrace.config.rows import Origin
+from headrace.config.urls import WEB_SCHEMES
 from headrace.config.work import DOCUMENT_FORMATS, LATEST, FileLoad
 from headrace.errors import ConfigError, HeadraceError, suggest
 from headrace.expressions import to_text
@@ -16,14 +18,26 @@ from headrace.loads.files.folders import open_folder
 from headrace.loads.files.matching import current_pattern
 from headrace.loads.files.reading import read_options
 
-_OPTIONS = ("format", "sheet", "header_row", "range", "records", "delimiter", "encoding")
+_OPTIONS = ("format", "sheet", "header_row", "range", "records", "delimiter", "encoding", "paging")
 
 
 def read_files(
-    context: Context, connection: str, path: str, arguments: object
+    context: Context, connection: str, path: str, arguments: object, first_only: bool = False
 ) -> pa.Table | list[Any]:
     """The rows of all files that match. A path that ends in {latest} gives that folder."""
-    options = _read_options(arguments)
+    is_web = context.address(connection).scheme in WEB_SCHEMES
+    cells = _cells(arguments)
+    row = _as_row(cells)
+    if is_web:
+        from headrace.steps import api_lookup
+
+        row = _as_row(api_lookup.settings_of_load(context, connection, path) | cells)
+        pages = partial(api_lookup.read_api, context, connection, path)
+        if row.paging:
+            return pages(row.paging, row.records, first_only)
+    elif row.paging:
+        raise ConfigError(f"paging is for an API, and '{connection}' holds files. Leave it out.")
+    options = read_options(row)
     records: list[Any] = []
     tables: list[pa.Table] = []
     with ExitStack() as stack:
@@ -38,7 +52,12 @@ def read_files(
             context.stop.check()
             try:
                 with folder.store.local_copy(entry.path) as local:
-                    if (options.format or formats.format_of(local.name)) in DOCUMENT_FORMATS:
+                    format = options.format or formats.format_of(local.name)
+                    if is_web and format == "json":
+                        if folder.store.is_first_page(entry.path):
+                            return pages("next_link", row.records, first_only)
+                        records += api_lookup.read_reply(local, options)
+                    elif format in DOCUMENT_FORMATS:
                         records += formats.read_records(local, local.name, options)
                     else:
                         parts = formats.read_file(local, local.name, options, formats.refuse)
@@ -51,12 +70,14 @@ def read_files(
     return records + [row for table in tables for row in table.to_pylist()]
 
 
-def _read_options(arguments: object) -> formats.ReadOptions:
+def _cells(arguments: object) -> dict[str, str]:
     if not isinstance(arguments, Mapping):
         raise ConfigError('A file\'s options must be a JSON object, such as {"sheet": "Loads"}.')
     for name in arguments:
         if name not in _OPTIONS:
             raise ConfigError(f"A file has no option '{name}'. {suggest(str(name), _OPTIONS)}")
-    cells = {name: to_text(value) for name, value in arguments.items()}
-    row = FileLoad.parse(Origin(cells={"name": "lookup", "connection": "-", "path": "-", **cells}))
-    return read_options(row)
+    return {name: to_text(value) for name, value in arguments.items()}
+
+
+def _as_row(cells: dict[str, str]) -> FileLoad:
+    return FileLoad.parse(Origin(cells={"name": "lookup", "connection": "-", "path": "-", **cells}))

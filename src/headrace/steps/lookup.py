@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from headrace.columns import TEXT, Column, Stream, arrow_schema
 from headrace.config.urls import FILE_SCHEMES
 from headrace.databases.base import Arguments, DatabaseError, Selection
+from headrace.databases.memory import with_enough_memory
 from headrace.errors import ConfigError, HeadraceError, suggest
 from headrace.expressions import render
 from headrace.loads.context import Context
@@ -65,23 +66,38 @@ class Lookup:
         return pd.DataFrame(self.records, dtype=object).convert_dtypes()
 
 
-def look_up(context: Context, connection: str, source: str | Sql, arguments: Any = None) -> Lookup:
+def look_up(
+    context: Context,
+    connection: str,
+    source: str | Sql,
+    arguments: Any = None,
+    first_only: bool = False,
+) -> Lookup:
     """`source` is a config cell, which may hold expressions, or SQL that is bound already.
 
     `arguments` are a procedure's, or for a file the reading options of files.csv.
+    With `first_only`, an API is asked for no page after its first record.
     """
     if isinstance(source, str) and context.address(connection).scheme in FILE_SCHEMES:
         from headrace.steps.file_lookup import read_files
 
         path = render(source, context.scope)
-        return Lookup(read_files(context, connection, path, arguments or {}))
+        return Lookup(read_files(context, connection, path, arguments or {}, first_only))
     if isinstance(source, Sql) or is_query(source) or is_query(render(source, context.scope)):
         if arguments:
             raise ConfigError("A query takes no arguments. Write values into it as @{...}.")
         sql = source if isinstance(source, Sql) else context.sql(source)
-        with context.database(connection) as database:
-            return collect(database.query(sql), context)
+        return with_enough_memory(lambda: _query(context, connection, sql))
     name = Name.parse(render(source, context.scope))
+    return with_enough_memory(lambda: _table_or_procedure(context, connection, name, arguments))
+
+
+def _query(context: Context, connection: str, sql: Sql) -> Lookup:
+    with context.database(connection) as database:
+        return collect(database.query(sql), context)
+
+
+def _table_or_procedure(context: Context, connection: str, name: Name, arguments: Any) -> Lookup:
     with context.database(connection) as database:
         if not arguments and (table := database.describe(name)):
             return collect(database.read(Selection(table.name, table.columns)), context)
