@@ -242,3 +242,9 @@ def test_tsql_counts_and_compares_as_sql_server_does(factory, db):
     expected = {"Days": 30, "Months": 13, "Hours": 1, "Parts": 2030, "Size": 3, "Place": 3}
     expected |= {"Ends": "Ab ", "Share": 5, "Stamp": "20200131", "Later": 1, "Alike": 1}
     assert factory.output(lookup(factory, query)) == {"firstRow": expected}
+
+
+def test_a_query_on_duckdb_has_the_memory_that_it_needs(factory, duckdb_file):
+    factory.connect("Db", duckdb_file.url)
+    query = "select median(range) as middle from range(30000001)"
+    assert factory.output(lookup(factory, query)) == {"firstRow": {"middle": 15_000_000}}

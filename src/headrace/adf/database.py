@@ -51,7 +51,12 @@ def open_database(call: Call, address: Address, *, to_fill: bool = False) -> Ite
             opened = connect(replace(address, options={"read_only": "false", **address.options}))
         else:
             opened = context.sessions.database(address)
-        with opened as database, context.stop.cancelling(database.cancel):
+        # A pipeline's SQL may act, so it is never repeated for want of memory.
+        with (
+            opened as database,
+            context.stop.cancelling(database.cancel),
+            database.with_all_memory(),
+        ):
             yield database
 
 

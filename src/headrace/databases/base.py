@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
@@ -113,6 +113,10 @@ class Database(ABC):
         raise DatabaseError(
             f"Connection '{self.address.name}' has no stored procedures. Use a query instead."
         )
+
+    def with_all_memory(self) -> AbstractContextManager[None]:
+        """For SQL that cannot be repeated if it runs out, where the engine is in this process."""
+        return nullcontext()
 
     def activity(self, mark: Column) -> Activity:
         return Activity()

@@ -5,6 +5,7 @@ import time
 from headrace.config.work import FileLoad, Load, TableLoad
 from headrace.connections.redaction import explain
 from headrace.control.locks import locked
+from headrace.databases.memory import ALL, OUT_OF_MEMORY, allowing, with_enough_memory
 from headrace.errors import TransientError
 from headrace.loads.context import Context, LoadResult
 from headrace.loads.job import Job
@@ -13,13 +14,26 @@ from headrace.loads.job import Job
 def run_load(load: Load, context: Context) -> LoadResult:
     """Try a load once; its expressions must be resolved. Failures are in the result, not raised."""
     result, started = LoadResult(load.name), time.perf_counter()
+    # A procedure may change its source, so retries=0 means that it is called once.
+    if isinstance(load, TableLoad) and load.procedure and load.retries == 0:
+        with allowing(ALL):
+            _try(load, context, result)
+    else:
+        with_enough_memory(lambda: _try(load, context, result), errors_of=lambda errors: errors)
+    result.seconds = time.perf_counter() - started
+    return result
+
+
+def _try(load: Load, context: Context, result: LoadResult) -> list[str]:
+    """Adds to the result, since an earlier try may have committed its other files or servers."""
+    result.errors, result.is_transient = [], False
     try:
         with (
             context.warehouse() as warehouse,
             locked(warehouse, lock_name(load.name), context.project.wait),
         ):
             _dispatch(Job(load, context, warehouse, result))
-            if result.is_transient:
+            if result.is_transient or OUT_OF_MEMORY in str(result.errors):
                 raise _Reconnect
     except _Reconnect:
         pass
@@ -27,8 +41,8 @@ def run_load(load: Load, context: Context) -> LoadResult:
         if explain(error) not in result.errors:
             result.errors.append(explain(error))
         result.is_transient = isinstance(error, TransientError)
-    result.seconds = time.perf_counter() - started
-    return result
+    result.notices = list(dict.fromkeys(result.notices))
+    return result.errors
 
 
 def lock_name(load: str) -> str:

@@ -16,7 +16,7 @@ _SEMICOLON = re.compile(rf"{_TEXT}|`[^`]*`|(?P<tag>\$\w*\$).*?(?P=tag)|(?P<cut>;
 
 def run_sql(context: Context, connection: str, script: Sql) -> int | None:
     """Gives the rows changed, where the driver tells."""
-    with context.database(connection) as database:
+    with context.database(connection) as database, database.with_all_memory():
         counts = [database.execute(part) for part in _parts(script, database.dialect.name)]
     return sum(count for count in counts if count > 0) if max(counts, default=-1) >= 0 else None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,8 @@ from headrace.columns import Column, Stream, arrow_schema
 from headrace.connections.address import Address
 from headrace.databases.base import BATCH_ROWS, Database, DatabaseError, Selection, TableInfo
 from headrace.databases.duckdb.dialect import DuckDbDialect, column_of
+from headrace.databases.duckdb.memory import follow_allowance, is_out_of_memory
+from headrace.databases.memory import ALL, OUT_OF_MEMORY, allowing
 from headrace.sql import Name, Sql, Value
 
 if TYPE_CHECKING:
@@ -28,9 +30,6 @@ SETTINGS: dict[str, Any] = {
 
 KEEP_ORDER = "set session preserve_insertion_order = true"
 
-# DuckDB spills what exceeds its limit, but very wide rows need more. In megabytes, by file.
-_FIRST_MEMORY_LIMIT = 192
-_memory_limits: dict[str, int] = {}
 _attaching = threading.Lock()
 
 
@@ -39,13 +38,10 @@ class DuckDb(Database):
 
     def __init__(self, address: Address) -> None:
         super().__init__(address)
-        with self.translating(duckdb.Error):
+        with super().translating(duckdb.Error):
             self._connection = self._open(Path(address.path))
-            megabytes = _memory_limits.setdefault(address.path, _FIRST_MEMORY_LIMIT)
-            self._connection.execute(
-                "set TimeZone = 'UTC'; set enable_progress_bar = false; "
-                f"set memory_limit = '{megabytes}MB'"
-            )
+            self._connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false")
+        follow_allowance(self._connection, address.path, is_new=True)
 
     def _open(self, file: Path) -> duckdb.DuckDBPyConnection:
         if not file.is_file():
@@ -144,10 +140,24 @@ class DuckDb(Database):
     def close(self) -> None:
         self._connection.close()
 
+    def with_all_memory(self) -> AbstractContextManager[None]:
+        return allowing(ALL)
+
+    @contextmanager
+    def translating(self, *driver_errors: type[Exception]) -> Iterator[None]:
+        megabytes = follow_allowance(self._connection, self.address.path)
+        with super().translating(*driver_errors):
+            try:
+                yield
+            except driver_errors as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise DatabaseError(
+                    f"Connection '{self.address.name}': {OUT_OF_MEMORY} at {megabytes:,} MB. "
+                    "Take fewer rows or columns at once, or use a machine with more memory."
+                ) from None
+
     def is_transient(self, error: Exception) -> bool:
-        if isinstance(error, duckdb.OutOfMemoryException) or "Out of Memory" in str(error):
-            _memory_limits[self.address.path] *= 4  # for the retry's new connection
-            return True
         is_conflict = isinstance(error, duckdb.TransactionException) and "onflict" in str(error)
         return is_conflict or is_locked(error)
 

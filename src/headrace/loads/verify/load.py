@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from headrace.columns import Stream
@@ -10,6 +11,7 @@ from headrace.connections.redaction import explain
 from headrace.control.attempts import LOAD_IDS
 from headrace.control.locks import locked
 from headrace.databases.base import Selection
+from headrace.databases.memory import with_enough_memory
 from headrace.errors import HeadraceError
 from headrace.loads.context import Context, LoadResult
 from headrace.loads.job import Attempt, Job
@@ -32,12 +34,8 @@ def verify_load(load: Load, context: Context, repair: bool, limit: int) -> list[
     found = []
     for connection in context.project.config.connection_names(load.connection) or [load.connection]:
         try:
-            with (
-                context.warehouse() as warehouse,
-                locked(warehouse, lock_name(load.name), context.project.wait),
-            ):
-                job = Job(load, context, warehouse, LoadResult(load.name))
-                found.append(_verify(job, load, connection, repair, limit))
+            compare = partial(_verify_locked, load, context, connection, repair, limit)
+            found.append(with_enough_memory(compare))
         except Exception as error:
             found.append(Comparison(load.name, connection, error=explain(error)))
     return found
@@ -45,6 +43,17 @@ def verify_load(load: Load, context: Context, repair: bool, limit: int) -> list[
 
 def _skipped(load: Load, reason: str) -> Comparison:
     return Comparison(load.name, load.connection, skipped=reason)
+
+
+def _verify_locked(
+    load: TableLoad, context: Context, connection: str, repair: bool, limit: int
+) -> Comparison:
+    with (
+        context.warehouse() as warehouse,
+        locked(warehouse, lock_name(load.name), context.project.wait),
+    ):
+        job = Job(load, context, warehouse, LoadResult(load.name))
+        return _verify(job, load, connection, repair, limit)
 
 
 def _verify(job: Job, load: TableLoad, connection: str, repair: bool, limit: int) -> Comparison:
