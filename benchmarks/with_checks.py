@@ -36,7 +36,8 @@ EXACT = " and ".join(
     if pattern
 )
 TEXT = (
-    f"read_csv('{task.source}/*.csv', all_varchar = true, union_by_name = true, filename = true) "
+    f"read_csv('{task.source}/*.csv', auto_detect = false, header = true, filename = true, "
+    f"columns = {dict.fromkeys(TYPES, 'varchar')}) "
     f"where case when {EXACT} then true else error('inexact value') end"
 )
 
@@ -52,7 +53,7 @@ def into_duckdb():
     with duckdb.connect(f"{task.folder}/data/warehouse.duckdb") as warehouse:
         warehouse.execute(
             f"create schema stg; create table stg.orders as select {casts}, 1::bigint as _load_id, "
-            f"now() as _loaded_at, filename as _source, row_number() over () as _row_id from {TEXT}"
+            f"now() as _loaded_at, filename as _source, id as _row_id from {TEXT}"
         )
 
 

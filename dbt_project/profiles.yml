@@ -14,7 +14,7 @@ headrace:
       config_options:
         autoinstall_known_extensions: false
         # BI drivers lag behind DuckDB's newest file format.
-        storage_compatibility_version: v1.4.0
+        storage_compatibility_version: v1.2.0
 
     postgres:
       type: postgres

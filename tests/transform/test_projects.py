@@ -33,7 +33,7 @@ def test_an_empty_project_builds_and_seeds_its_config_as_text(dbt_sandbox):
     assert sandbox.dbt("build").success
     with duckdb.connect(sandbox.root / "data" / "warehouse.duckdb") as warehouse:
         tags = warehouse.sql("select tags from duckdb_databases() where path is not null")
-        assert tags.fetchall()[0][0]["storage_version"] == "v1.4.0+"
+        assert tags.fetchall()[0][0]["storage_version"] == "v1.2.0+"
 
     sandbox.write("config_tables/connections.csv", "\ufeffname;url\n007;data\n")
     assert sandbox.dbt("seed", "-s", "connections").success

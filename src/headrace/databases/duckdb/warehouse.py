@@ -24,8 +24,8 @@ from headrace.sql import Name, Sql, Value
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# BI drivers lag behind DuckDB's newest file format.
-_WAREHOUSE_SETTINGS = SETTINGS | {"storage_compatibility_version": "v1.4.0"}
+# BI drivers lag behind DuckDB's newest file format. Later ones also pack long text 5 times slower.
+_WAREHOUSE_SETTINGS = SETTINGS | {"storage_compatibility_version": "v1.2.0"}
 
 # Few rows are stored in the order given, which is pleasant to look at. That takes one core.
 _UNORDERED_BYTES = 16 * 2**20
