@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 
 from headrace.cli import main as command_line
@@ -12,6 +13,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Arrow's own allocator keeps some 70 MB that DuckDB could have used.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Searching modules for cycles, as they load and again at exit, costs a sixth of a short run.
     gc.set_threshold(100_000)
     try:

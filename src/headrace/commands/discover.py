@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headrace.commands.opening import opened
-from headrace.config.header import load_table_header
-from headrace.config.tables import FOLDER
+from headrace.config.tables import FOLDER, header_of
 from headrace.config.urls import FILE_SCHEMES, SERVICE_SCHEMES
+from headrace.config.work import FileLoad, Load, TableLoad
 from headrace.errors import ConfigError
 
 
@@ -37,22 +37,26 @@ def discover(
         if address.scheme in FILE_SCHEMES:
             from headrace.loads.discover_files import discover_files
 
-            return _fitted(context.project.root, "files", discover_files(address.name, context), [])
+            return _fitted(
+                context.project.root, FileLoad, discover_files(address.name, context), []
+            )
         from headrace.loads.discover_tables import discover_tables
 
         found = discover_tables(address.name, context)
     rows = [proposal.row for proposal in found if proposal.row]
     notes = [proposal.note for proposal in found if proposal.note]
-    return _fitted(context.project.root, "tables", rows, notes)
+    return _fitted(context.project.root, TableLoad, rows, notes)
 
 
-def _fitted(root: Path, table: str, rows: list[dict[str, str]], notes: list[str]) -> Discovery:
-    header, separator = load_table_header(root, table)
+def _fitted(
+    root: Path, kind: type[Load], rows: list[dict[str, str]], notes: list[str]
+) -> Discovery:
+    header, separator = header_of(root, kind)
     needed = dict.fromkeys(name for row in rows for name in row if row[name] or not header)
     lacking = [name for name in needed if name not in header]
     if header and lacking:
         notes.append(
-            f"{FOLDER}/{table}.csv lacks {' and '.join(lacking)}. "
+            f"{FOLDER}/{kind.TABLE}.csv lacks {' and '.join(lacking)}. "
             f"Add '{separator.join(['', *lacking])}' to the end of its header."
         )
-    return Discovery(table, rows, notes, header + lacking, separator)
+    return Discovery(kind.TABLE, rows, notes, header + lacking, separator)

@@ -17,9 +17,11 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED_FOR_HEADER = 20
 
+Records = Iterator[tuple[int, list[str]]]
 
-def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
-    """Each row's cells by column name, with blank ones left out."""
+
+def read_header(path: Path, label: str, kind: type[Row]) -> tuple[list[str], str, Records]:
+    """The column names, of which a blank file has none, their separator, and the rows below."""
     if path.stat().st_size > LARGEST_FILE:
         raise Origin(label).error(f"it is over {LARGEST_FILE >> 20} MB. Is it a config table?")
     content = path.read_bytes()
@@ -29,11 +31,16 @@ def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
     except (UnicodeError, LookupError):
         raise Origin(label).error("it is not text. Save it as CSV UTF-8.") from None
     if not "".join(lines).strip():
-        return
+        return [], ",", iter(())
     start, delimiter = _find_header(lines, kind)
     records = _records(lines, start, delimiter, label)
     header_line, header = next(records, (start + 1, []))
-    names = _column_names(header, Origin(label, header_line), kind)
+    return _column_names(header, Origin(label, header_line), kind), delimiter, records
+
+
+def read_rows(path: Path, label: str, kind: type[Row]) -> Iterator[Origin]:
+    """Each row's cells by column name, with blank ones left out."""
+    names, delimiter, records = read_header(path, label, kind)
     for line, values in records:
         if [as_column_name(value) for value in values] == names:
             continue
@@ -63,9 +70,7 @@ def _find_header(lines: list[str], kind: type[Row]) -> tuple[int, str]:
     return max(((at, delimiter) for at in searched for delimiter in _DELIMITERS), key=names_found)
 
 
-def _records(
-    lines: list[str], start: int, delimiter: str, label: str
-) -> Iterator[tuple[int, list[str]]]:
+def _records(lines: list[str], start: int, delimiter: str, label: str) -> Records:
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
     line = start + 1
     try:

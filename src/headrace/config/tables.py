@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
-from headrace.config.reader import read_rows
+from headrace.config.reader import read_header, read_rows
 from headrace.config.rows import Origin, Row
 from headrace.config.settings import Alert, ColumnRule, Connection, Schedule, StartingMark
 from headrace.config.work import WAREHOUSE, FileLoad, Load, Step, TableLoad, Work
@@ -80,6 +80,12 @@ def select(work: Sequence[W], selectors: str | Iterable[str] | None) -> list[W]:
     return [
         row for row in work if row.enabled and (not wanted or any(matches(row, s) for s in wanted))
     ]
+
+
+def header_of(root: Path, kind: type[Row]) -> tuple[list[str], str]:
+    """The column names of a project's table, if it has the file, and their separator."""
+    path = _table_files(root / FOLDER, lambda _: None).get(kind.TABLE)
+    return read_header(path, path.name, kind)[:2] if path else ([], ",")
 
 
 def read_config(root: Path, target: str, targets: Sequence[str]) -> Config:

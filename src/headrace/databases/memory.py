@@ -6,7 +6,7 @@ as a median, cannot be spilled. The allowance is one for the process, as its mem
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -14,6 +14,7 @@ T = TypeVar("T")
 OUT_OF_MEMORY = "DuckDB ran out of memory"
 ALL = sys.maxsize
 LEAST_MEGABYTES = 192
+_MEGABYTES_FOR_A_COLUMN = 1.25
 
 _claims = [LEAST_MEGABYTES]
 
@@ -29,6 +30,11 @@ def allowing(megabytes: int) -> Iterator[None]:
         yield
     finally:
         _claims.remove(megabytes)
+
+
+def allowing_columns(count: int) -> AbstractContextManager[None]:
+    """A write holds blocks for each column, however few its rows."""
+    return allowing(round(count * _MEGABYTES_FOR_A_COLUMN))
 
 
 def with_enough_memory(work: Callable[[], T], errors_of: Callable[[T], object] = lambda _: "") -> T:

@@ -1,6 +1,6 @@
 """Gathers the rows of many sources, and gives them back with one type for each column."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -20,6 +20,8 @@ from headrace.values.text import as_text
 
 # Below this, the cost of calling Arrow outweighs that of its work.
 _WORTH_EXAMINING = 4 * 2**20
+_WORTH_FOR_A_COLUMN = 48 * 2**10
+_LARGEST_HANDFUL = 32 * 2**20
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Gathering:
 
     def add(self, source: Source) -> None:
         """Take all of a source or, if reading it raises, nothing."""
-        fill = partial(take_until, _WORTH_EXAMINING, iter(source.pieces))
+        fill = partial(_handful, iter(source.pieces))
         start, size = fill()
         if size >= _WORTH_EXAMINING:
             self._examine_small()
@@ -158,6 +160,14 @@ class Gathering:
         )
         table.batches = ahead(typed, stored)
         return table
+
+
+def _handful(pieces: Iterator[Piece]) -> tuple[list[Piece], int]:
+    """The next pieces and their size. Each column costs calls, so a wide table takes more."""
+    start, size = take_until(_WORTH_EXAMINING, pieces)
+    width = max((piece.batch.num_columns for piece in start), default=0)
+    more, added = take_until(min(width * _WORTH_FOR_A_COLUMN, _LARGEST_HANDFUL) - size, pieces)
+    return start + more, size + added
 
 
 def _convert(slot: Slot, values: pa.Array, settled: Settled, lot: Lot) -> pa.Array:

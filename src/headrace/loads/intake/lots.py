@@ -33,7 +33,7 @@ class Piece:
 
     @property
     def nbytes(self) -> int:
-        return int(self.batch.nbytes)
+        return int(self.batch.get_total_buffer_size())
 
     def examine(self, so_far: Findings, texts: Set[ColumnKey]) -> Examined:
         found = {}

@@ -23,6 +23,7 @@ from headrace.config.work import STAGING_SCHEMA
 from headrace.control.locks import locked
 from headrace.control.staged import REMOVALS, Removal
 from headrace.control.table import SCHEMA, utc_now
+from headrace.databases.memory import allowing_columns
 from headrace.errors import HeadraceError
 from headrace.loads.delivery import Changes, Delivery, Incoming, Known, Sink
 from headrace.loads.job import Job
@@ -71,8 +72,9 @@ class StagingSink(Sink):
         if not stored.members and self._table.parts[0] not in (STAGING_SCHEMA, SCHEMA):
             with locked(job.warehouse, "new schemas", job.context.project.wait):
                 job.warehouse.create_schema(self._table.parts[0])
+        width = max(len(table.columns) for table in delivery.tables)
         try:
-            with ExitStack() as work_tables:
+            with allowing_columns(width), ExitStack() as work_tables:
                 return _Commit(job, stored, delivery, load_id, work_tables).run(save_progress)
         finally:
             del self.family
