@@ -48,6 +48,17 @@ def once_each(messages: Iterable[tuple[str, str]], most: int = 10) -> Iterator[t
 
 
 @contextmanager
+def ignoring_final_errors() -> Iterator[None]:
+    """For a question that a lasting failure answers. One that may pass answers nothing."""
+    try:
+        yield
+    except (TransientError, StoppedError):
+        raise
+    except HeadraceError:
+        pass
+
+
+@contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Turn a failed import of an optional library into the way to install it."""
     try:

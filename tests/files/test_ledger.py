@@ -2,9 +2,12 @@
 
 import json
 import os
+from unittest.mock import Mock
 
 import pytest
 
+from headrace.errors import TransientError
+from headrace.loads.files.folders import Folder
 from headrace.stores.local import LocalStore
 
 
@@ -87,6 +90,17 @@ def test_a_moved_file_keeps_its_rows_once_and_a_copy_is_another_file(landing):
     landing.deliver("c.csv", "id\n1\n2\n")
     assert "'c.csv' has the same bytes as 'b.csv'" in landing.load("x").notices[0]
     assert landing.values("id") == [1, 2, 1, 2]
+
+
+def test_a_moved_file_is_not_doubled_when_a_download_fails_once(landing, monkeypatch):
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    (landing.folder / "a.csv").rename(landing.folder / "b.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "digest", Mock(side_effect=TransientError("It timed out.")))
+        assert landing.try_load("x").is_transient
+    landing.load("x")
+    assert landing.values("id") == [1]
 
 
 def test_a_rotated_file_makes_room_for_a_new_one(landing):

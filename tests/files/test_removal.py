@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from headrace.errors import TransientError
+from headrace.loads.context import Context
 from headrace.loads.files import finishing, taking
 from headrace.stores.local import LocalStore
 
@@ -50,6 +52,26 @@ def test_a_load_may_match_by_another_connection_or_by_an_expression(landing, oth
     landing.deliver("in/a.csv", "id\n1\n")
     landing.run("x")
     assert landing.files() == ["in/a.csv"]
+
+
+@pytest.mark.parametrize("asked", ["define", "address"])
+def test_a_passing_failure_neither_removes_a_file_nor_passes_for_success(
+    landing, monkeypatch, asked
+):
+    landing.configure("connections", *({"name": n, "url": "landing"} for n in ("landing", "same")))
+    landing.loads(ARCHIVE, {"name": "y", "connection": "same"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.load("x")
+    address = Context.address
+
+    def fail(*arguments):
+        if arguments[1] == "landing":
+            return address(*arguments)
+        raise TransientError("The connection was cut.")
+
+    monkeypatch.setattr(Context if asked == "address" else finishing, asked, fail)
+    assert "The connection was cut." in landing.finish().errors[0]
+    assert landing.files() == ["a.csv"]
 
 
 def test_only_what_was_loaded_is_removed(landing):

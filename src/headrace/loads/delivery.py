@@ -68,6 +68,8 @@ class Delivery:
     """Staged names, ``_source`` among them for many servers. A sink keeps one row per key."""
     is_unique: bool = False
     """The source guarantees that no key repeats."""
+    has_updates: bool = False
+    """It joins several files, so a key that repeats is taken for an update."""
     is_new: bool = False
     """The source guarantees that none of these rows or keys was delivered before."""
     replaces_all: bool = False

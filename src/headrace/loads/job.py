@@ -148,7 +148,7 @@ class Attempt:
         result.rows_removed += changes.removed
         result.schema_changes += changes.schema_changes
         result.outputs += changes.outputs
-        if changes.repeated and delivery:
+        if changes.repeated and delivery and not delivery.has_updates:
             result.notices.append(
                 f"{changes.repeated:,} rows repeat another's key ({', '.join(delivery.key)}); the "
                 "latest of each was kept. To keep them all, widen or clear key."

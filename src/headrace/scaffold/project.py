@@ -19,6 +19,8 @@ _SHARED = (
     "dbt_project/models/ctl/*",
 )
 _EXAMPLE_ONLY = (f"{FOLDER}/*.csv", "dbt_project/models/**/*.sql", "dbt_project/models/**/*.yml")
+# These lead a new table's header, so that a row can end after a few cells.
+_USUAL_COLUMNS = ("connection", "table", "key", "after_load", "watermark_column")
 _DET_MODELS = "dbt_project/models/det/*.sql"
 _EXAMPLE_NAME = "headrace_example"
 _IGNORED = """\
@@ -55,7 +57,8 @@ def write_project(root: Path, with_example: bool) -> None:
     if not with_example:
         (root / FOLDER).mkdir()
         for kind in KINDS:
-            columns = dict.fromkeys([*kind.required_columns(), *kind.column_names()])
+            usual = [name for name in _USUAL_COLUMNS if name in kind.column_names()]
+            columns = dict.fromkeys([*kind.required_columns(), *usual, *kind.column_names()])
             (root / FOLDER / f"{kind.TABLE}.csv").write_text(",".join(columns) + "\n", "utf-8")
     # DuckDB makes its file, but not the folder.
     (root / "data").mkdir(exist_ok=True)

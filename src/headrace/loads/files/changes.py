@@ -2,12 +2,11 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from headrace.control.files import GONE, KEPT, FileRow
-from headrace.errors import HeadraceError
+from headrace.errors import ignoring_final_errors
 from headrace.loads.files.folders import Folder
 from headrace.loads.files.ledger import Ledger
 from headrace.stores import Entry
@@ -45,7 +44,7 @@ def moves(
     found = {}
     for entry in changed:
         own = ledger.latest.get(entry.path)
-        with suppress(HeadraceError):  # reading the file for its rows will say what is wrong
+        with ignoring_final_errors():  # reading the file for its rows will say what is wrong
             for row in by_size.get(entry.size, ()):
                 if row is own or digest(entry.path) != row.sha256:
                     continue

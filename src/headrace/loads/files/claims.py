@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from headrace.config.work import FileLoad
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, ignoring_final_errors
 from headrace.expressions import Scope, has_expression
 from headrace.loads.context import Context
 from headrace.loads.files.folders import Folder, open_folder
@@ -48,7 +48,7 @@ def claimants(
         is_resolved = load.name in given or not load.is_templated
         own = replace(context, scope=scopes.get(load.name, context.scope))
         for connection in _connections(context, load) if load.enabled else ():
-            with suppress(HeadraceError):  # its variables are not set here, so it is elsewhere
+            with ignoring_final_errors():  # its variables are not set here, so it is elsewhere
                 folder = open_folder(own, connection, stack)
                 folder = folders.setdefault(folder.label, folder)  # to sign in only once
                 if not folder.is_web:

@@ -19,7 +19,7 @@ from headrace.control.files import (
 )
 from headrace.control.locks import locked
 from headrace.databases.warehouse import Warehouse
-from headrace.errors import HeadraceError, StoppedError
+from headrace.errors import StoppedError, ignoring_final_errors
 from headrace.expressions import Scope
 from headrace.loads.context import Context, LoadResult
 from headrace.loads.files.archiving import archive
@@ -225,11 +225,10 @@ class _Finisher:
     def _holds_its_rows(self, claimant: Claimant) -> bool:
         """A load whose table was dropped, or that was redefined, needs its files again."""
         load, context = claimant.load, replace(self.context, full=False)
-        try:
+        with ignoring_final_errors():
             job = Job(load, context, self.warehouse, LoadResult(load.name))
             return not (claimant.is_resolved and define(job, load))
-        except HeadraceError:
-            return False
+        return False
 
     @contextmanager
     def _reporting(self, place: str) -> Iterator[None]:

@@ -10,7 +10,7 @@ from headrace.config.work import LATEST, FileLoad
 from headrace.control.exports import EXPORTS
 from headrace.control.files import GONE, KEPT, FileRow
 from headrace.databases.warehouse import Warehouse
-from headrace.errors import ConfigError, HeadraceError
+from headrace.errors import ConfigError, HeadraceError, ignoring_final_errors
 from headrace.expressions import has_expression
 from headrace.loads.context import Context
 from headrace.loads.files.folders import Folder
@@ -149,5 +149,5 @@ def _outputs(
 def _seen_from(folder: Folder, context: Context, connection: str, path: str) -> Iterator[str]:
     """Another connection's path as this folder would name it, if it lies within."""
     # Such as a connection whose variables are not set here.
-    with suppress(HeadraceError), open_store(context.address(connection)) as store:
+    with ignoring_final_errors(), open_store(context.address(connection)) as store:
         yield from filter(None, [folder.path_of(f"{store.location}/{path}")])

@@ -101,7 +101,8 @@ class Reading:
         if not good or not (tables[0].columns or tables[1:]):
             return None
         key = tuple(staged_name(name, tables[0].columns) for name in self._key.staged())
-        return Delivery(tables, key, rebuilds=self._rebuilds)
+        has_updates = len({taken.source for taken in good}) > 1
+        return Delivery(tables, key, has_updates=has_updates, rebuilds=self._rebuilds)
 
     def save_rejects(self) -> None:
         rows = [
