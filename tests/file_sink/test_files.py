@@ -33,6 +33,20 @@ def test_only_the_new_rows_of_a_grown_file_are_sent(sandbox, configure):
     }
 
 
+def test_text_that_is_written_as_text_again_is_not_respelled(sandbox, configure):
+    configure(path="a.csv", into="b.csv")
+    text = "Code,Phone,Day\n1.1,123 456 789,30/01/20\n1.10,987 654 321,31/01/20\n"
+    sandbox.write("in/a.csv", text)
+    sandbox.load("copy")
+    assert written(sandbox) == {"b.csv": text}
+
+
+def test_a_mask_on_a_binary_copy_is_refused(sandbox, configure):
+    configure(path="a.csv", format="binary")
+    sandbox.configure("columns", {"load": "copy", "column": "ssn", "mask": "redact"})
+    assert "no mask can reach" in sandbox.cli("load").output
+
+
 def test_replace_writes_every_row_in_order_and_keeps_none(sandbox, configure, monkeypatch):
     monkeypatch.setattr("headrace.loads.file_sink.rows._ROWS_PER_SLICE", 70)
     configure(path="a.csv", mode="replace", into="b.csv")

@@ -164,6 +164,38 @@ def test_a_wrong_delivery_can_be_left_out(landing):
     assert landing.cli("load", "--without", "a.csv").exit_code == 2
 
 
+@pytest.mark.parametrize("key", ["", "id"])
+def test_leaving_out_the_only_delivery_empties_the_table(landing, key):
+    landing.loads({"after_load": "delete"})
+    landing.deliver("wrong.csv", "id\n1\n")
+    landing.run()
+    landing.loads({"after_load": "delete", "key": key})
+    landing.load("x", full=True, without=("*",))
+    assert landing.values("id") == []
+    landing.deliver("a.csv", "id\n2\n")
+    landing.load("x")
+    assert landing.values("id") == [2]
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "keys"),
+    [
+        ("1.1", "1.10", ["1.1", "1.10"]),
+        ("1.10", "1.10\n3.1a", ["1.10", "3.1a"]),
+        ("30/01/2020", "30/01/2020\nunknown", ["30/01/2020", "unknown"]),
+    ],
+)
+def test_keys_neither_merge_nor_double_across_deliveries(landing, first, then, keys):
+    landing.loads({"key": "code"})
+    landing.deliver("a.csv", f"code\n{first}\n")
+    landing.load("x")
+    landing.deliver("b.csv", f"code\n{then}\n")
+    assert "--full" in landing.try_load("x").errors[0]
+    assert len(landing.values("code")) == 1
+    landing.load("x", full=True)
+    assert sorted(landing.values("code")) == keys
+
+
 def test_two_headers_can_feed_one_column(landing):
     landing.deliver("1.csv", "id,Amount\n1,10\n")
     landing.load("x")

@@ -56,6 +56,13 @@ def test_only_the_repeat_that_failed_is_run_again(repeated):
     ]
 
 
+def test_a_repeat_whose_name_was_corrected_is_run_by_failed(repeated):
+    repeated.sqlite("insert into wanted values ('cc')")
+    failing_load(repeated)
+    repeated.sqlite("update wanted set t = 'c' where t = 'cc'")
+    assert list(statuses(headrace.load(failed=True, project=repeated.root))) == ["names", "raw_c"]
+
+
 def test_two_repeats_may_not_overwrite_each_other(repeated):
     repeated.sqlite("insert into wanted values ('A')")
     assert "the name 'raw_a', which another row has" in failing_load(repeated).failures[0].errors[0]

@@ -211,3 +211,47 @@ def test_a_wrong_name_or_setting_moves_no_mark(items, cells, message):
     assert message in items.try_load("item").errors[0]
     assert items.rows("select * from ctl.watermark_state") == []
     assert items.rows("select status from ctl.loads") == [("failed",)]
+
+
+def test_a_connection_that_leads_elsewhere_is_read_from_its_start(items):
+    items.load("item")
+    older_and_newer = "insert into Item values (2, 'b', '2020-01-01'), (3, 'c', '2024-04-01')"
+    items.sqlite(ITEMS + older_and_newer, "other.db")
+    items.configure("connections", {"name": "src", "url": "sqlite:///other.db"})
+    items.load("item")
+    assert staged(items) == [(1, "a"), (2, "b"), (3, "c")]
+    assert items.load("item").rows_read == 0
+
+
+def test_a_row_restored_with_its_old_mark_is_unflagged(each_warehouse):
+    items, old = each_warehouse, (1, "a", "2020-01-01 10:00:00")
+    configure(items, deletes="flag")
+    items.sqlite(ITEMS)
+    add(items, old, (2, "b", "2024-03-01 10:00:00"))
+    items.load("item")
+    items.sqlite("delete from Item where ItemID = 1")
+    items.load("item")
+    add(items, old)
+    assert items.load("item").rows_written == 1
+    assert items.rows("select _deleted_at from stg.item") == [(None,), (None,)]
+
+
+def test_a_renamed_server_is_pointed_out_and_full_drops_its_old_rows(items):
+    configure(items, connection="shop_*")
+    for name in ("shop_a", "shop_b"):
+        items.configure("connections", {"name": name, "url": "sqlite:///source.db"})
+        notices = items.load("item").notices
+    assert "The rows of shop_a stay" in notices[0]
+    items.load("item", full=True)
+    assert items.rows("select _source from stg.item") == [("shop_b",)]
+
+
+def test_a_reversed_range_is_refused(items):
+    assert items.cli("load", "--from", "2024-06-01", "--to", "2024-01-01").exit_code == 2
+
+
+def test_a_mask_covers_both_sides_of_a_self_join(items):
+    configure(items, table="", query="select * from Item a, Item b", watermark_column="")
+    items.configure("columns", {"load": "item", "column": "Name", "mask": "redact"})
+    items.load("item")
+    assert items.rows("select * from stg.item")[0].count("[redacted]") == 2

@@ -70,6 +70,24 @@ def test_an_edited_model_is_kept_and_told_of_new_columns(post):
     )
 
 
+def test_a_renamed_column_fails_its_model_until_that_is_generated_again(post):
+    post.configure("files", LOAD | {"history": "true"})
+    deliver(post, "a", weight=1)
+    post.generate()
+    headrace.run(project=post.root)
+    renames = {"weight": "grams", "order": "number"}
+    post.configure(
+        "columns", *({"load": "mail", "column": c, "rename": to} for c, to in renames.items())
+    )
+    with pytest.raises(
+        headrace.HeadraceError, match=r"reloaded without .*weight.*headrace generate"
+    ):
+        headrace.run(full=True, project=post.root)
+    post.generate()
+    headrace.run(project=post.root)
+    assert post.rows("select number, grams from edw.edw_mail where _valid_to is null") == [("a", 1)]
+
+
 def test_history_can_be_asked_for_after_det_was_edited(post):
     deliver(post, "a", weight=1)
     post.generate()

@@ -9,9 +9,13 @@
     {%- if not exists -%}
         {%- do wanted.update(added) -%}
     {%- elif wanted -%}
+        {%- set gained = [] -%}
         {%- for column in adapter.get_columns_in_relation(relation) -%}
-            {%- do wanted.pop(column.name, none) -%}
+            {%- if not wanted.pop(column.name, none) and column.name[0] != '_' -%}
+                {%- do gained.append(column.name) -%}
+            {%- endif -%}
         {%- endfor -%}
+        {%- do headrace_refuse_renames(source, wanted, gained) if wanted and gained -%}
     {%- endif -%}
     {%- set items = ['*'] if exists else [] -%}
     {%- for name, type in wanted.items() -%}
@@ -19,6 +23,19 @@
     {%- endfor -%}
     select {{ items | join(', ') }} {{ ('from ' ~ relation ~ ' ' ~ filter) | trim if exists else 'where 1 = 0' }}
 {%- endmacro %}
+
+
+{# Only a reload takes a column away. If another came too, nulls would hide a rename. #}
+{% macro headrace_refuse_renames(source, lost, gained) %}
+    {% set staged = load_relation(headrace_ctl('staged_tables')) and headrace_staged_input(source, 0) %}
+    {% if staged and staged.was_reloaded %}
+        {% do exceptions.raise_compiler_error(
+            source.schema ~ '.' ~ source.identifier ~ ' was reloaded without ' ~ lost | join(', ') ~ ', and with '
+            ~ gained | join(', ') ~ '. Run headrace generate, or bring ' ~ source.original_file_path
+            ~ ' and its models up to date.'
+        ) %}
+    {% endif %}
+{% endmacro %}
 
 
 {# The source that a relation stands for, if it is one. #}

@@ -20,6 +20,10 @@ def names_folder(into: str | None) -> bool:
     return not into or into.endswith(("/", "\\")) or not ending_of(into)
 
 
+def writes_csv(into: str | None) -> bool:
+    return names_folder(into) or ENDINGS.get(ending_of(into or ""), "?")[0] == "csv"
+
+
 def ending_of(path: str) -> str:
     return PurePosixPath(path).suffix.lower()
 

@@ -119,6 +119,11 @@ def _check_load_named(row: ColumnRule | StartingMark, config: Config) -> None:
         not named and not made_at_run_time,
         f"there is no load '{row.load}'. {suggest(row.load, [load.name for load in config.loads])}",
     )
+    if isinstance(row, ColumnRule) and row.mask and "*" not in row.load:
+        row.refuse(
+            any(load.origin.cells.get("format", "").lower() == "binary" for load in named),
+            f"load '{row.load}' copies bytes, which no mask can reach. Clear its format.",
+        )
     row.refuse(
         isinstance(row, StartingMark)
         and named

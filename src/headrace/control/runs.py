@@ -19,7 +19,7 @@ class RunRow:
     started_at: datetime
     finished_at: datetime | None
     options: str
-    """JSON: the selection, parameters and range that it was given."""
+    """JSON: the selection, parameters and range that it was given, and the names that are done."""
     undone: str | None
     """A JSON list of the loads and steps that have not succeeded; None stands for all."""
     error: str | None

@@ -101,6 +101,8 @@ class Changes:
     """Root rows that went, or were flagged."""
     repeated: int = 0
     """Rows that gave way to a later one with the same key."""
+    restored: int = 0
+    """Flagged rows whose key the source has again, but which were not delivered."""
     schema_changes: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     """The files written."""

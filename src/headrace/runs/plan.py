@@ -14,6 +14,7 @@ from headrace.errors import ConfigError, suggest
 from headrace.expressions import Scope, has_expression, render
 from headrace.loads.context import Context
 from headrace.loads.sessions import Sessions
+from headrace.loads.tables.marks import is_before, position
 from headrace.runs.alerts import check_alert
 from headrace.runs.expansion import makes_loads
 from headrace.runs.needs import check_address, needs_of, rehearse
@@ -74,7 +75,7 @@ def _is_asked_for(request: Request, work: Work, maker: Work | None = None) -> bo
     family = [work, maker] if maker else [work]
     if request.backfill and not getattr(work, "watermark_column", None):
         return False
-    if request.only is not None and not any(row.name in request.only for row in family):
+    if work.name in request.done and not any(row.name in (request.only or ()) for row in family):
         return False
     return not request.select or any(matches(row, s) for row in family for s in request.select)
 
@@ -107,6 +108,9 @@ def _add_needed_steps(chosen: list[Work], project: Project) -> frozenset[str]:
 
 
 def _check_backfill(request: Request, rows: list[Work], has_work: bool) -> None:
+    first, last = request.from_mark, request.to_mark
+    if first and last and position(first) and position(last) and is_before(last, first):
+        raise ConfigError(f"--from {first} lies after --to {last}. Swap them.")
     named = {selector.lower() for selector in request.select}
     for work in rows:
         work.refuse(

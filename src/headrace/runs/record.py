@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import timedelta
+from typing import Any
 
 from headrace.connections.project import Project
 from headrace.connections.redaction import redact
@@ -19,7 +20,7 @@ from headrace.runs.outcome import RunResult, causes
 from headrace.runs.request import Request
 from headrace.runs.unrecorded import forget_unrecorded, note_unrecorded, unrecorded_run
 
-_REPEATED_OPTIONS = ("select", "parameters", "full", "without", "from_mark", "to_mark")
+_REPEATED_OPTIONS = ("select", "parameters", "full", "without", "from_mark", "to_mark", "done")
 
 
 class Record:
@@ -30,11 +31,12 @@ class Record:
         self._alive = ExitStack()
         self._writing = threading.Lock()
         self._is_open = False
+        self._options: dict[str, Any] = {}
         self._unrecorded: RunRow | None = None
 
     def open(self, request: Request) -> None:
         run_id = self._result.run_id
-        options = to_json({name: getattr(request, name) for name in _REPEATED_OPTIONS})
+        self._options = {name: getattr(request, name) for name in _REPEATED_OPTIONS}
         row = RunRow(
             run_id=run_id,
             project=self._project.name,
@@ -43,7 +45,7 @@ class Record:
             status="running",
             started_at=self._result.started_at.replace(tzinfo=None),
             finished_at=None,
-            options=redact(options),
+            options=redact(to_json(self._options)),
             undone=None,
             error=None,
         )
@@ -64,8 +66,9 @@ class Record:
             if self._project.warehouse.scheme != "duckdb":
                 self._alive = stack.pop_all()
 
-    def leave_undone(self, names: Iterable[str]) -> None:
-        self._update(undone=json.dumps(sorted(names)))
+    def leave_undone(self, names: Iterable[str], done: Iterable[str]) -> None:
+        options = self._options | {"done": sorted({*self._options["done"], *done})}
+        self._update(undone=json.dumps(sorted(names)), options=redact(to_json(options)))
 
     def close(self) -> None:
         with self._alive:

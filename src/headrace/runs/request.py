@@ -24,6 +24,8 @@ class Request:
     failed: bool = False
     only: frozenset[str] | None = None
     """Narrows the selection to these names, which is how `failed` is carried out."""
+    done: tuple[str, ...] = ()
+    """With `only`: what succeeded. A name in neither is new, as a corrected one is, and runs."""
     all_models: bool = False
     concurrency: int | None = None
     without: tuple[str, ...] = ()

@@ -28,8 +28,8 @@ class Stages:
         self.started: list[Work] = []
         """Resolved, with each repeat and provided row by itself."""
         self._unexpanded = {work.name: work for work in plan.work if makes_loads(work)}
-        only = plan.request.only
-        self._undone = {work.name for work in plan.work} if only is None else set(only)
+        self._undone = {work.name for work in plan.work} - set(plan.request.done)
+        self._undone |= plan.request.only or set()
 
     @property
     def knows_every_file_load(self) -> bool:
@@ -159,7 +159,8 @@ class Stages:
 
     def _save_undone(self) -> None:
         with self._guard:
-            self._run.audit.leave_undone(self._undone)
+            met = {work.name for work in (*self._plan.work, *self.started)}
+            self._run.audit.leave_undone(self._undone, met - self._undone)
 
 
 def kind_of(work: Work) -> str:

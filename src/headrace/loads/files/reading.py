@@ -4,10 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
+from headrace.config.outputs import writes_csv
 from headrace.config.work import DOCUMENT_FORMATS, FileLoad
 from headrace.control.files import REJECTS, RejectRow
 from headrace.formats import FileError, ReadOptions, format_of
-from headrace.loads.delivery import Delivery
+from headrace.loads.delivery import Delivery, Incoming
 from headrace.loads.files.keys import Key
 from headrace.loads.files.rows import FileRows, Taken
 from headrace.loads.intake import staged_name
@@ -30,6 +31,15 @@ def read_options(load: FileLoad) -> ReadOptions:
     )
 
 
+def no_rows(job: Job, load: FileLoad) -> Delivery | None:
+    """With nothing to say what the columns are, only a table that exists can be emptied."""
+    if not (known := job.sink.known()):
+        return None
+    tables = [Incoming(path, list(known[path]), iter(())) for path in sorted(known)]
+    key = tuple(staged_name(name, known[()], "key", job.rules) for name in load.key)
+    return Delivery(tables, key)
+
+
 class Reading:
     def __init__(
         self,
@@ -43,7 +53,10 @@ class Reading:
         self._options = options or read_options(load)
         self._rebuilds = rebuilds
         self._known = known = {} if rebuilds and not job.sink.keeps_columns else job.sink.known()
-        self._layouts = Layouts(job.rules, known, self._notice, job.context.project.environment)
+        keeps_text = load.writes_files and writes_csv(load.into) and not load.watermark_column
+        self._layouts = Layouts(
+            job.rules, known, self._notice, job.context.project.environment, keeps_text=keeps_text
+        )
         self._key = Key(load.key, known.get((), ()), job.rules)
         self._gathering = Gathering(self._layouts)
         self._taken: list[Taken] = []

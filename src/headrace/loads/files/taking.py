@@ -134,6 +134,11 @@ class Taking:
                 self.entries.added.append(row)
                 self.entries.states |= earlier
         delivery = self._reading.delivery() if self._read else None
+        if not delivery and self.rebuilds and self.entries.states:  # every file was left out
+            from headrace.loads.files.reading import no_rows
+
+            delivery = no_rows(self.attempt.job, self.load)
+            settings |= {"rebuilds": True}
         if delivery or self.entries:
             self.attempt.commit(delivery and replace(delivery, **settings), self._save)
 

@@ -90,8 +90,9 @@ def _unwanted(survey: Survey) -> set[FileRow]:
             for row in survey.ledger.rows
             if any(matches(pattern, name) for name in (row.path, row.source, row.archived_as or ""))
         }
-        if not named:
-            survey.job.result.notices.append(f"--without '{pattern}' names no file of this load.")
+        copies = ", ".join(sorted(row.archived_as or row.source for row in named)[:10])
+        found = f"names {len(named):,} of this load's deliveries"
+        survey.job.result.notices.append(f"--without '{pattern}' {found}. {copies}".strip())
         unwanted |= named
     return unwanted
 

@@ -74,7 +74,10 @@ class Layouts:
         notice: Callable[[str], None],
         environment: Mapping[str, str],
         is_stored: bool = False,
+        keeps_text: bool = False,
     ) -> None:
+        """`keeps_text` is for rows that are written as text again, which a type would respell."""
+        self._keeps_text = keeps_text
         self.rules, self.notice = rules, notice
         self.known = {(path, c.name): c for path, columns in known.items() for c in columns}
         self._names = {path: Names(columns, rules) for path, columns in known.items()}
@@ -160,5 +163,7 @@ class Layouts:
             return Expectation(declared or UNKNOWN, True, format, self._is_stored)
         if not column.loose:
             return None
+        if self._keeps_text:
+            return Expectation(TEXT)
         catalogued = _AT_LEAST.get(column.type, column.type)
         return Expectation(widen(staged, catalogued), is_stored=self._is_stored)

@@ -26,7 +26,7 @@ def masks_over(path: TablePath, source_name: str, rules: Sequence[ColumnRule]) -
     full_name = ".".join((*path, source_name))
     fields = full_name.split(".")
     runs = {".".join(fields[start:end]) for end in range(len(fields) + 1) for start in range(end)}
-    runs |= {re.sub(r"_\d+$", "", run) for run in runs}
+    runs |= {re.sub(r"[_:]\d+$", "", run) for run in runs}
     return [rule for rule in masks if any(is_called(run, rule.column) for run in runs)]
 
 

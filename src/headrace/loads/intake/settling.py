@@ -72,6 +72,8 @@ class Settler:
             kind = _declared_type(source_name, expected, extents)
         else:
             is_key = not key[0] and name in self.key
+            if is_key and expected.type.kind is Kind.DECIMAL:
+                _check_decimal_key(source_name, expected.type, extents)
             kind = _found_type(widen(expected.type, given), list(extents.values()), is_key)
         # A blank is null among numbers or dates, but by itself it is a text like any other.
         if kind == TEXT or (kind == UNKNOWN and any(key in lot.blanks for lot in self.lots)):
@@ -110,6 +112,21 @@ def _declared_type(name: str, expected: Expectation, extents: Mapping[Lot, Exten
                 "columns.csv gives it. Change that row.",
             )
     return expected.type if kind == UNKNOWN else kind
+
+
+def _check_decimal_key(name: str, staged: ColumnType, extents: Mapping[Lot, Extent]) -> None:
+    uneven = [
+        lot
+        for lot, extent in extents.items()
+        if isinstance(extent, Digits) and {extent.least_scale, extent.scale} != {staged.scale}
+    ]
+    if uneven:
+        raise LotError(
+            uneven,
+            f"Key column '{name}' has other decimal places than in earlier files, so 1.1 and 1.10 "
+            "may be one key or two. Set its type in columns.csv: to a decimal for one, or to text, "
+            "with --full, for two.",
+        )
 
 
 def _found_type(expected: ColumnType, extents: list[Extent], is_key: bool) -> ColumnType:

@@ -10,8 +10,8 @@ from headrace.control.table import utc_now
 from headrace.control.watermarks import WATERMARKS, Watermark, read_watermark, save_watermark
 from headrace.errors import HeadraceError
 from headrace.formats import ReadOptions
-from headrace.loads.delivery import Delivery, Incoming
-from headrace.loads.files.reading import Reading
+from headrace.loads.delivery import Delivery
+from headrace.loads.files.reading import Reading, no_rows
 from headrace.loads.intake import staged_name
 from headrace.loads.job import Attempt, Job
 from headrace.loads.rest import replaces_each_run
@@ -107,14 +107,11 @@ class _RestLoad:
     def _delivery(self, reading: Reading | None, resends: bool) -> Delivery | None:
         load = self._load
         replaces_all = replaces_each_run(load) or self._afresh
-        if reading is None or (delivery := reading.delivery()) is None:
-            # No record says what the columns are, so only a table that exists can be emptied.
-            known = self._job.sink.known() if replaces_all else {}
-            if not known:
-                return None
-            tables = [Incoming(path, list(known[path]), iter(())) for path in sorted(known)]
-            key = tuple(staged_name(name, known[()], "key", self._job.rules) for name in load.key)
-            delivery = Delivery(tables, key)
+        delivery = reading.delivery() if reading else None
+        if delivery is None and replaces_all:
+            delivery = no_rows(self._job, load)
+        if delivery is None:
+            return None
         field, columns = load.watermark_column, delivery.tables[0].columns
         return replace(
             delivery,

@@ -75,6 +75,17 @@ def describe_changes(old: Family, new: Family) -> Iterator[str]:
             yield f"{member.name}: the source no longer has {name}; its old values stay"
 
 
+def respelled(old: Family, new: Family) -> list[str]:
+    """The root's columns that become text, which may differ from what the source had written."""
+    return [
+        name
+        for name, was in (old.root.columns if old.members else {}).items()
+        if new.root.columns[name].type == TEXT
+        and was.type not in (TEXT, UNKNOWN)
+        and (was.type != INTEGER or was.spelling)
+    ]
+
+
 def likely_renames(old: Family, new: Family) -> Iterator[tuple[str, str]]:
     """A source name and a staged name, for each table that gained one column and lost another."""
     for path, before in old.members.items():

@@ -148,6 +148,12 @@ class Merge:
             self._insert(path, values, source + paired + unless_same)
         return written
 
+    def count_restored(self, present: Name) -> int:
+        flagged = Sql(f"{self._staged} s where s.", Name(DELETED_AT), " is not null")
+        is_present = Sql("exists (select 1 from ", present, f" w where {self._same_key(present)})")
+        count = Sql("select count(*) from ", flagged, " and ", is_present)
+        return int(self.warehouse.fetch(count)[0][0])
+
     def insert_flagged(self, verdicts: Name) -> None:
         names = [*self.family.root.columns, SOURCE]
         values: dict[str, str | Value] = {name: f"s.{self._dialect.quote(name)}" for name in names}

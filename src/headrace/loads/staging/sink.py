@@ -109,6 +109,7 @@ class _Commit:
                 f"The source's columns changed ({'; '.join(changes.schema_changes)}). "
                 "Set schema_changes to apply, or mend the source."
             )
+        notices = list(self._notices(new))
         if self.work:
             self._complete_work_tables(new)
         with warehouse.transaction():
@@ -126,12 +127,28 @@ class _Commit:
                 new.note_change(warehouse, self.load_id)
             self.job.run_hook(self.job.load.after_sql)
             save_progress(changes)
-        self.job.result.notices += (
-            f"If '{source_name}' is {name} under a new name, rename it to {name} in columns.csv, "
-            f"and run: headrace load -s {self.job.load.name} --full"
-            for source_name, name in evolution.likely_renames(old, new)
-        )
+        self.job.result.notices += notices
         return changes
+
+    def _notices(self, new: Family) -> Iterator[str]:
+        """Raises for a change after which old keys would no longer match."""
+        reload = f"headrace load -s {self.job.load.name} --full"
+        for name in [] if self.delivery.replaces_all else evolution.respelled(self.old, new):
+            if name in new.key:
+                raise HeadraceError(
+                    f"Key column {name} is {self.old.root.columns[name].type}, but now holds other "
+                    "text, with which its staged rows would be doubled. Mend that value, or make "
+                    f"the column text: {reload}"
+                )
+            yield (
+                f"The earlier values of {name} are now text in a standard form, such as 1.5 or "
+                f"2020-01-30. To have them as they were written: {reload}"
+            )
+        for source_name, name in evolution.likely_renames(self.old, new):
+            yield (
+                f"If '{source_name}' is {name} under a new name, rename it to {name} in "
+                f"columns.csv, and run: {reload}"
+            )
 
     def _meets_old_rows(self) -> bool:
         delivery = self.delivery
@@ -222,6 +239,8 @@ class _Commit:
             if changes.removed and self.delivery.tracks_deletes:
                 merge.insert_flagged(self.verdicts)
             merge.remove_outdated(self.verdicts)
+        if self.present:
+            changes.restored = merge.count_restored(self.present)
 
     def _numbered(self, incoming: Incoming) -> Stream:
         """The rows, with their numbers in the delivery made into row ids."""

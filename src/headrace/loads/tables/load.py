@@ -4,16 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from headrace.columns import Stream
+from headrace.columns import SOURCE, Stream
 from headrace.config.work import CHANGE_TRACKING, TableLoad
+from headrace.control.attempts import ATTEMPTS
 from headrace.control.watermarks import WATERMARKS, Watermark, read_watermark, save_watermark
 from headrace.databases.base import Selection
 from headrace.errors import HeadraceError
+from headrace.loads.delivery import Changes
 from headrace.loads.job import Attempt, Job, StaleProgressError
+from headrace.loads.staging import StagingSink
 from headrace.loads.tables.copy import copy_rows
 from headrace.loads.tables.ranges import first_range, is_large, read_range
 from headrace.loads.tables.source import TableSource
 from headrace.loads.tables.window import Detail, Windows
+from headrace.sql import Name, Sql, Value
 
 
 def load_table(job: Job, load: TableLoad) -> None:
@@ -27,6 +31,7 @@ def load_table(job: Job, load: TableLoad) -> None:
         with job.context.database(connections[0]) as database:
             TableSource.open(load, job.context, database)  # a mistyped name calls for no reload
         raise
+    run.mind_former_sources(connections)
     for connection in connections:
         while run.load_from(connection):
             pass
@@ -64,6 +69,26 @@ class TableRun:
             or not (load.has_many_sources or load.deletes == "flag")
         )
         self._adding_to_empty: set[str] = set()
+        self._with_restored_rows: set[str] = set()
+
+    def mind_former_sources(self, connections: list[str]) -> None:
+        """Rows outlive their connection, which doubles them if that was only renamed."""
+        job, sink = self.job, self.job.sink
+        if not (self.load.has_many_sources and isinstance(sink, StagingSink) and sink.known()):
+            return
+        tried = Sql("select distinct source from ", ATTEMPTS.name, " where load_name = ")
+        tried = Sql(tried, Value(self.load.name), " and status = 'succeeded'")
+        if not self.afresh and set(connections) <= {name for (name,) in job.warehouse.fetch(tried)}:
+            return
+        staged = Sql("select distinct ", Name(SOURCE), " from ", sink.family.root.name)
+        former = {name for (name,) in job.warehouse.fetch(staged)} - set(connections)
+        if former and self.afresh:
+            self.rebuilds = True
+        elif former:
+            job.result.notices.append(
+                f"The rows of {', '.join(sorted(former))} stay, though it is no longer read. If it "
+                f"was renamed, they are there twice: run headrace load -s {self.load.name} --full"
+            )
 
     def load_from(self, connection: str) -> bool:
         """One attempt. Gives whether there is more to load."""
@@ -95,7 +120,7 @@ class TableRun:
         rows: Stream,
         state: Watermark | Callable[[], Watermark] | None,
         **terms: Any,
-    ) -> None:
+    ) -> Changes:
         """Commit rows with their state, which may be worked out once they are read."""
 
         marks = [self.job.result.mark]
@@ -107,8 +132,9 @@ class TableRun:
                 save_watermark(self.job.warehouse, reached)
                 marks.append(reached.mark)
 
-        copy_rows(attempt, source, rows, save, rebuilds=self.rebuilds, **terms)
+        changes = copy_rows(attempt, source, rows, save, rebuilds=self.rebuilds, **terms)
         self.rebuilds, self.job.result.mark = False, marks[-1]
+        return changes
 
     def _backfill(self, attempt: Attempt, source: TableSource, windows: Windows) -> None:
         if self.afresh:
@@ -118,6 +144,9 @@ class TableRun:
         self.copy(attempt, source, rows, None, resends=True)
 
     def _advance(self, attempt: Attempt, source: TableSource, windows: Windows) -> bool:
+        if source.name in self._with_restored_rows:  # they may have kept their old marks
+            self.copy(attempt, source, source.database.read(windows.all_rows), None)
+            return False
         state = self.state(source)
         if state and Detail.of(state).next_key is not None and not state.was_reset:
             return self._next_range(attempt, source, windows.all_rows, state)
@@ -137,7 +166,7 @@ class TableRun:
             return window.state(source)
 
         looks_for_gone = self.load.deletes == "flag" and window.keys_changed and not self.afresh
-        self.copy(
+        changes = self.copy(
             attempt,
             source,
             source.database.read(window.rows),
@@ -146,7 +175,9 @@ class TableRun:
             resends=self.afresh or bool(state and state.was_reset),
             present_keys=(lambda: source.database.read(source.keys())) if looks_for_gone else None,
         )
-        return False
+        if changes.restored:
+            self._with_restored_rows.add(source.name)
+        return bool(changes.restored)
 
     def _next_range(
         self, attempt: Attempt, source: TableSource, rows: Selection, state: Watermark

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -73,6 +74,13 @@ class TableSource:
     @property
     def name(self) -> str:
         return self.database.address.name
+
+    @property
+    def place(self) -> str:
+        """Differs once the connection leads to another server, database or file."""
+        address = self.database.address
+        path = address.path.removeprefix(str(self.context.project.root))
+        return hashlib.sha256(repr((address.host, address.port, path)).encode()).hexdigest()[:12]
 
     @property
     def is_unique(self) -> bool:

@@ -33,6 +33,8 @@ class Detail:
     earlier_digest: str | None = None
     """Of the rows before the window, for a text mark, which gives no distance to look back."""
     writers: Writers = field(default_factory=lambda: Writers(history=[], held={}))
+    place: str | None = None
+    """A digest of where the source was. A mark says nothing of another database's rows."""
     next_key: int | None = None
     """Where an unfinished first load goes on."""
 
@@ -86,6 +88,9 @@ class Windows:
         """None when nothing has changed since that state was stored."""
         before, mark, seen_at = Detail.of(state), self.greatest_mark(), time.time()
         detail = Detail(self._column_names(), keys_digest=self._keys_digest())
+        detail.place = self._source.place
+        if before.place not in (None, detail.place):
+            state, before = None, Detail()
         if mark is not None and marks.position(mark, self._column) is None:
             detail.earlier_digest = self._earlier_digest(mark)
         floor = state.resume_from if state else None

@@ -55,7 +55,8 @@ def _model_yaml(table: Table, name: str, description: str, where: str | None = N
     key = table.tested_key
     columns = {column: text for column, text in table.columns.items() if column.name in key}
     model: dict[str, Any] = {"name": name, "description": description}
-    column_tests = ["not_null"] * (len(key) == 1)
+    not_null = {"not_null": {"config": {"where": where}}} if where else "not_null"
+    column_tests = [not_null] * (len(key) == 1)
     # On SQL Server, dbt's own test would take 'a' and 'A' for one key.
     if len(key) == 1 and not where and next(iter(columns)).type != TEXT:
         column_tests.append("unique")
