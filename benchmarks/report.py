@@ -16,7 +16,7 @@ def table(results: Results) -> str:
         cells = [str(measures.get(name, "")) for name in names]
         ratio = _ratio(measures) if {"dlt", "headrace"} <= set(measures) else None
         goal = f"{workload.goal:g}×" + ", missed" * bool(ratio and ratio < workload.goal)
-        lines.append([workload.title, *cells, f"{ratio:.1f}×" if ratio else "", goal])
+        lines.append([workload.title, *cells, f"{ratio:.2f}×" if ratio else "", goal])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -48,10 +48,12 @@ def run(name: str, size: int, through: str) -> Measure:
 def serve(trial: Trial) -> None:
     """While a project is served, its runs are flow runs."""
     command = [sys.executable, "-m", "headrace", "serve", "--port", str(free_port())]
-    server = subprocess.Popen(command, cwd=trial.root, stdout=subprocess.PIPE, text=True)
+    server = subprocess.Popen(
+        command, cwd=trial.root, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     trial.stack.enter_context(server)
     trial.stack.callback(server.terminate)
-    next(line for line in server.stdout if "http://" in line)
+    next(line for line in server.stdout if "The UI is at" in line)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 OUT_OF_MEMORY = "DuckDB ran out of memory"
 ALL = sys.maxsize
-LEAST_MEGABYTES = 192
+LEAST_MEGABYTES = 150
 _MEGABYTES_FOR_A_COLUMN = 1.25
 
 _claims = [LEAST_MEGABYTES]
