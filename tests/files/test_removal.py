@@ -74,6 +74,18 @@ def test_a_passing_failure_neither_removes_a_file_nor_passes_for_success(
     assert landing.files() == ["a.csv"]
 
 
+@pytest.mark.parametrize("comes_again", [False, True])
+def test_a_removal_that_was_not_recorded_ends_for_every_load(landing, comes_again):
+    landing.loads(ARCHIVE, {"name": "y"})
+    landing.deliver("a.csv", "id\n1\n")
+    landing.run("x", "y")
+    landing.execute("update ctl.files set state = 'removing'")
+    if comes_again:
+        landing.deliver("a.csv", "id\n2\n")
+    landing.run("x", "y")
+    assert landing.rows("select distinct state from ctl.files") == [("archived",)]
+
+
 def test_only_what_was_loaded_is_removed(landing):
     landing.loads({"after_load": "delete"})
     for name in "ab":

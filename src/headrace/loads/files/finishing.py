@@ -92,6 +92,8 @@ class _Finisher:
                     self._finish_for(remover, near, ran)
 
     def _finish_for(self, remover: Claimant, near: list[Claimant], ran: set[str]) -> None:
+        for claimant in near:
+            self._end_half_done(claimant)
         due = {}
         for entry in self._loaded_files(remover):
             place = remover.folder.place(entry.path)
@@ -115,18 +117,26 @@ class _Finisher:
             self._remove(removals)
         self.ledgers.clear()
 
+    def _end_half_done(self, claimant: Claimant) -> None:
+        """A killed run may have removed a file, whose name another may have taken since."""
+        ledger, store = self._ledger(claimant), claimant.folder.store
+        self._mark_removed(
+            [
+                row
+                for row in ledger.here
+                if row.state == REMOVING
+                and (ledger.latest[row.path] is not row or store.stat(row.path) is None)
+            ]
+        )
+
     def _loaded_files(self, remover: Claimant) -> list[Entry]:
-        """The files at paths that the load has taken. Ends what a killed run left half done."""
+        """The files at paths that the load has taken."""
         latest, store = self._ledger(remover).latest, remover.folder.store
         present = {entry.path: entry for entry in store.find(remover.pattern)} if latest else {}
         for row in latest.values():
             # With a date in the path, what an earlier run left no longer matches.
             if row.state in (KEPT, REMOVING) and row.path not in present:
                 present |= {row.path: entry} if (entry := store.stat(row.path)) else {}
-        ended = [
-            row for row in latest.values() if row.state == REMOVING and row.path not in present
-        ]
-        self._mark_removed(ended)
         return [entry for path, entry in present.items() if path in latest]
 
     def _may_remove(self, remover: Claimant) -> bool:
