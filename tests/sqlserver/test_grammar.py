@@ -145,6 +145,7 @@ def exercise_loads(sandbox):
         "counted": {"watermark_column": "id"},
         "by_text": {"watermark_column": "name"},
         "whole": {"table": "bare"},
+        "gathered": {"connection": "d*"},
         "keyless": marked | {"table": "bare"},
         "sent": marked | {"sink": "lake", "into": "out/@{pipeline().RunId}.csv"},
         "snapshot": {"table": "bare", "key": "id", "sink": "lake"},
@@ -188,8 +189,8 @@ def exercise_loads(sandbox):
     change("create or replace view bare as select * replace (id / 2 as id) from t")
     sandbox.load("whole")
     headrace.reset(["sent"], project=sandbox.root)
-    for name in ("sent", "nested"):
-        sandbox.load(name, full=name == "nested")
+    for name in ("sent", "nested", "gathered"):
+        sandbox.load(name, full=name != "sent")
     headrace.status(project=sandbox.root)
 
 
