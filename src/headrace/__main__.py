@@ -1,11 +1,13 @@
 """The command line as a process of its own, which may set what a library must leave alone."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 
 from headrace.cli import main as command_line
+from headrace.runs.threads import is_work_left_behind
 
 
 def main() -> None:
@@ -17,10 +19,23 @@ def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Searching modules for cycles, as they load and again at exit, costs a sixth of a short run.
     gc.set_threshold(100_000)
+    failure: list[int] = []
+    atexit.register(_leave_abandoned_work, failure)  # the first registered is the last called
     try:
         command_line(prog_name="headrace")
+    except SystemExit as ending:
+        failure += [ending.code] if ending.code and isinstance(ending.code, int) else []
+        raise
     finally:
         gc.freeze()
+
+
+def _leave_abandoned_work(failure: list[int]) -> None:
+    """Taking the interpreter apart can crash a thread that is still inside a driver."""
+    if failure and is_work_left_behind():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(failure[0])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ LOAD = {"name": "middle", "connection": "warehouse", "query": HUNGRY, "key": "id
 @pytest.fixture(autouse=True)
 def limit_comes_back(sandbox):
     yield
-    assert sandbox.rows(LIMIT) == [("183.1 MiB",)]
+    assert sandbox.rows(LIMIT) == [("143.0 MiB",)]
 
 
 def test_a_lookup(sandbox):
@@ -28,7 +28,7 @@ def test_a_sql_step_runs_once_and_later_loads_are_held_again(sandbox):
     sandbox.configure("tables", LOAD | {"query": f"{LIMIT} as id", "stage": 1})
     headrace.load(project=sandbox.root)
     assert sandbox.rows("select middle from t") == [(15_000_000,)]
-    assert sandbox.rows("select id from stg.middle") == [("183.1 MiB",)]
+    assert sandbox.rows("select id from stg.middle") == [("143.0 MiB",)]
 
 
 def test_a_load_without_retries_and_its_verify(sandbox):

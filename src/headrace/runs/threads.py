@@ -8,6 +8,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+_NAME = "headrace-work"
+
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
     """Under the caller's Prefect task. Unlike a pool's thread, it does not delay the exit."""
@@ -19,5 +21,9 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[run], daemon=True, name=_NAME).start()
     return future
+
+
+def is_work_left_behind() -> bool:
+    return any(thread.name == _NAME for thread in threading.enumerate())
