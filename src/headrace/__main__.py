@@ -7,7 +7,6 @@ import os
 import sys
 
 from headrace.cli import main as command_line
-from headrace.runs.threads import is_work_left_behind
 
 
 def main() -> None:
@@ -32,7 +31,11 @@ def main() -> None:
 
 def _leave_abandoned_work(failure: list[int]) -> None:
     """Taking the interpreter apart can crash a thread that is still inside a driver."""
-    if failure and is_work_left_behind():
+    if not failure:
+        return
+    from headrace.runs.threads import is_work_left_behind
+
+    if is_work_left_behind():
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(failure[0])

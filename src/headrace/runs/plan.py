@@ -14,7 +14,6 @@ from headrace.errors import ConfigError, suggest
 from headrace.expressions import Scope, has_expression, render
 from headrace.loads.context import Context
 from headrace.loads.sessions import Sessions
-from headrace.loads.tables.marks import is_before, position
 from headrace.runs.alerts import check_alert
 from headrace.runs.expansion import makes_loads
 from headrace.runs.needs import check_address, needs_of, rehearse
@@ -108,6 +107,8 @@ def _add_needed_steps(chosen: list[Work], project: Project) -> frozenset[str]:
 
 
 def _check_backfill(request: Request, rows: list[Work], has_work: bool) -> None:
+    from headrace.loads.tables.marks import is_before, position
+
     first, last = request.from_mark, request.to_mark
     if first and last and position(first) and position(last) and is_before(last, first):
         raise ConfigError(f"--from {first} lies after --to {last}. Swap them.")

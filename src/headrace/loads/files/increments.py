@@ -1,6 +1,7 @@
 """Appends or merges what is new since the last run."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NoReturn
 
 from headrace.control.files import ARCHIVED, DELETED, GONE, KEPT, SUPERSEDED, FileRow
@@ -25,12 +26,15 @@ class Increment:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._load, self._ledger = survey, survey.load, survey.ledger
         self._rewritten: list[tuple[Entry, FileRow]] = []
-        self._paths_by_content = {
+        self._copies: list[str] = []
+
+    @cached_property
+    def _paths_by_content(self) -> dict[str, str]:
+        return {
             row.sha256: row.path
             for row in self._ledger.latest.values()
-            if row.path in survey.found and row.rows_read
+            if row.path in self._survey.found and row.rows_read
         }
-        self._copies: list[str] = []
 
     def run(self) -> None:
         survey = self._survey

@@ -105,8 +105,11 @@ def _still_there(survey: Survey, row: FileRow, waiting: dict[str, Entry]) -> Ent
         # The path may hold the date, and so no longer match what it once did.
         is_unmatched = row.state == KEPT and row.path not in survey.found
         return survey.folder.store.stat(row.path) if is_unmatched else None
-    correctable = {"append": [], "replace": [KEPT, GONE]}.get(survey.load.on_change or "", [KEPT])
-    if survey.ledger.vouches_for(entry) or row.state in correctable:
+    on_change = survey.load.on_change
+    is_corrected = (row.state == KEPT and on_change != "append") or (
+        row.state == GONE and on_change == "replace"
+    )
+    if survey.ledger.vouches_for(entry) or is_corrected:
         return entry
     with survey.folder.store.local_copy(row.path) as local:
         is_same = digest_of(local) == row.sha256
